@@ -1,0 +1,10 @@
+//! A Spark driver's connection to an Apportion coordinator.
+//!
+//! [`Coordinator`] says where one is and opens channels to it. [`run_session`] keeps a driver's stream alive over
+//! such channels: it batches events, reconnects, and says goodbye.
+
+mod coordinator;
+mod session;
+
+pub use coordinator::{Bearer, Channel, ConnectError, Coordinator};
+pub use session::{SessionError, SessionOptions, run_session};

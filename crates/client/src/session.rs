@@ -1,0 +1,256 @@
+//! A driver's stream, kept alive across lost connections.
+
+use std::time::Duration;
+
+use apportion_proto::driver_service_client::DriverServiceClient;
+use apportion_proto::session_request::Message as Up;
+use apportion_proto::session_response::Message as Down;
+use apportion_proto::{Goodbye, Hello, MAX_MESSAGE_BYTES, SessionRequest, SessionResponse};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Code, Status, Streaming};
+
+use crate::coordinator::{ConnectError, Coordinator};
+
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const SLOWEST_RETRY: Duration = Duration::from_secs(2);
+const WELCOME_TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_BATCH: usize = 4096;
+
+#[derive(Clone, Copy, Debug)]
+pub struct SessionOptions {
+    /// How long to try for the first welcome. After that one, the session tries for as long as its driver runs.
+    pub connect_timeout: Duration,
+    /// How long to try to say goodbye to a coordinator that is away.
+    pub goodbye_timeout: Duration,
+}
+
+impl Default for SessionOptions {
+    fn default() -> Self {
+        Self { connect_timeout: Duration::from_secs(10), goodbye_timeout: Duration::from_secs(30) }
+    }
+}
+
+/// Why a session is over before its driver is.
+#[derive(Debug, thiserror::Error)]
+pub enum SessionError {
+    #[error(transparent)]
+    Connect(#[from] ConnectError),
+    #[error("the coordinator refused the token: {0}")]
+    Unauthenticated(String),
+    #[error("{0}")]
+    Refused(String),
+}
+
+/// Runs one application's session until `up` closes, and then says goodbye.
+///
+/// Everything that the coordinator says goes to `down`, a refusal excepted. What is sent while it is away is
+/// dropped, so answer every `Welcome` with a snapshot.
+pub async fn run_session(
+    coordinator: Coordinator,
+    hello: Hello,
+    options: SessionOptions,
+    up: mpsc::Receiver<Up>,
+    down: mpsc::Sender<Down>,
+) -> Result<(), SessionError> {
+    let give_up_at = (!hello.returning).then(|| after(options.connect_timeout));
+    let last_failure = coordinator.unreachable("it did not answer in time");
+    Session { coordinator, hello, options, up, down, give_up_at, driver_ended: false, last_failure }
+        .run()
+        .await
+}
+
+fn after(wait: Duration) -> Instant {
+    Instant::now() + wait.min(Duration::from_secs(365 * 86_400))
+}
+
+struct Session {
+    coordinator: Coordinator,
+    hello: Hello,
+    options: SessionOptions,
+    up: mpsc::Receiver<Up>,
+    down: mpsc::Sender<Down>,
+    give_up_at: Option<Instant>,
+    driver_ended: bool,
+    last_failure: ConnectError,
+}
+
+struct Stream {
+    requests: mpsc::Sender<SessionRequest>,
+    responses: Streaming<SessionResponse>,
+}
+
+impl Session {
+    async fn run(mut self) -> Result<(), SessionError> {
+        let mut pause = Duration::ZERO;
+        loop {
+            let Some(opened) = self.reconnect(pause).await else {
+                return if self.driver_ended { Ok(()) } else { Err(self.last_failure.into()) };
+            };
+            let outcome = match opened {
+                Ok((stream, welcome)) => {
+                    pause = Duration::ZERO;
+                    self.converse(stream, welcome).await
+                }
+                Err(error) => Err(error),
+            };
+            match outcome {
+                Err(SessionError::Connect(failure)) => self.last_failure = failure,
+                Err(SessionError::Refused(_)) if self.driver_ended => return Ok(()),
+                outcome => return outcome,
+            }
+            if pause.is_zero() && self.hello.returning {
+                tracing::warn!("{}. The application keeps its executors; reconnecting", self.last_failure);
+            }
+            pause = (pause * 2).clamp(FIRST_RETRY, SLOWEST_RETRY);
+        }
+    }
+
+    /// `None` when it is time to give up.
+    async fn reconnect(&mut self, pause: Duration) -> Option<Result<(Stream, Down), SessionError>> {
+        let (coordinator, hello) = (self.coordinator.clone(), self.hello.clone());
+        let attempt = async move {
+            // Jittered, so that the drivers of a whole cluster do not come back in step.
+            sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+            let opened = timeout(WELCOME_TIMEOUT, open(&coordinator, hello)).await;
+            opened.unwrap_or_else(|_| Err(coordinator.unreachable("it did not answer in time").into()))
+        };
+        tokio::pin!(attempt);
+        loop {
+            let give_up = self.give_up_at;
+            tokio::select! {
+                opened = &mut attempt => return Some(opened),
+                () = sleep_until(give_up.unwrap_or_else(Instant::now)), if give_up.is_some() => return None,
+                // Before the first welcome nothing is stale yet, so it waits in the channel.
+                message = self.up.recv(), if self.hello.returning && !self.driver_ended => {
+                    if message.is_none() {
+                        self.note_driver_ended();
+                    }
+                }
+            }
+        }
+    }
+
+    fn note_driver_ended(&mut self) {
+        if !std::mem::replace(&mut self.driver_ended, true) {
+            self.give_up_at = Some(after(self.options.goodbye_timeout));
+        }
+    }
+
+    async fn converse(&mut self, stream: Stream, welcome: Down) -> Result<(), SessionError> {
+        let Stream { requests, mut responses } = stream;
+        self.hello.returning = true;
+        self.give_up_at = self.give_up_at.filter(|_| self.driver_ended);
+        let (coordinator, down) = (self.coordinator.clone(), self.down.clone());
+        let hear = async {
+            let mut message = welcome;
+            loop {
+                // A driver that has stopped listening is about to close `up`.
+                let _ = down.send(message).await;
+                message = match receive(&coordinator, &mut responses).await {
+                    Ok(Some(message)) => message,
+                    Ok(None) => return Ok(()),
+                    Err(error) => return Err(error),
+                };
+            }
+        };
+        let speak = async {
+            while let Some(batch) = next_batch(&mut self.up).await {
+                for message in batch {
+                    // If the stream is broken, `hear` finds out why.
+                    let _ = requests.send(message.into()).await;
+                }
+            }
+            self.note_driver_ended();
+            let _ = requests.send(Up::Goodbye(Goodbye {}).into()).await;
+            sleep(self.options.goodbye_timeout).await;
+        };
+        tokio::select! {
+            heard = hear => heard?,
+            () = speak => {}
+        }
+        if self.driver_ended {
+            Ok(())
+        } else {
+            Err(self.coordinator.unreachable("it closed the stream").into())
+        }
+    }
+}
+
+async fn open(coordinator: &Coordinator, hello: Hello) -> Result<(Stream, Down), SessionError> {
+    let channel = coordinator.connect().await?;
+    let mut client = DriverServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let (requests, outgoing) = mpsc::channel(4);
+    let _ = requests.try_send(Up::Hello(Box::new(hello)).into());
+    let response = client.session(ReceiverStream::new(outgoing)).await;
+    let mut responses = response.map_err(|status| classify(coordinator, &status))?.into_inner();
+    let welcome = receive(coordinator, &mut responses).await?;
+    let welcome = welcome.ok_or_else(|| coordinator.unreachable("it closed the stream"))?;
+    Ok((Stream { requests, responses }, welcome))
+}
+
+/// `None` at the end of the stream.
+async fn receive(
+    coordinator: &Coordinator,
+    responses: &mut Streaming<SessionResponse>,
+) -> Result<Option<Down>, SessionError> {
+    while let Some(response) = responses.message().await.map_err(|status| classify(coordinator, &status))? {
+        match response.message {
+            Some(Down::Refusal(refusal)) => return Err(SessionError::Refused(refusal.message)),
+            Some(message) => return Ok(Some(message)),
+            None => {} // From a newer coordinator.
+        }
+    }
+    Ok(None)
+}
+
+fn classify(coordinator: &Coordinator, status: &Status) -> SessionError {
+    let message = status.message().to_owned();
+    match status.code() {
+        Code::Unauthenticated | Code::PermissionDenied => SessionError::Unauthenticated(message),
+        Code::InvalidArgument | Code::OutOfRange | Code::Aborted => SessionError::Refused(message),
+        _ => coordinator.unreachable(message).into(),
+    }
+}
+
+/// Waits for a message, and returns it with all that are ready behind it. Runs of events become one message.
+async fn next_batch(up: &mut mpsc::Receiver<Up>) -> Option<Vec<Up>> {
+    let mut ready = Vec::new();
+    up.recv_many(&mut ready, MAX_BATCH).await;
+    let mut batch = Vec::new();
+    for message in ready {
+        match (batch.last_mut(), message) {
+            (Some(Up::Events(last)), Up::Events(more)) if last.events.len() < MAX_BATCH => {
+                last.events.extend(more.events)
+            }
+            (_, message) => batch.push(message),
+        }
+    }
+    (!batch.is_empty()).then_some(batch)
+}
+
+#[cfg(test)]
+mod tests {
+    use apportion_proto::{Event, Events, event};
+
+    use super::*;
+
+    fn events(jobs: &[u32]) -> Up {
+        Up::Events(Events {
+            events: jobs.iter().map(|&job| Event { kind: Some(event::Kind::JobEnded(job)) }).collect(),
+        })
+    }
+
+    #[tokio::test]
+    async fn events_are_batched_but_never_moved_past_a_snapshot() {
+        let snapshot = || Up::Snapshot(Box::default());
+        let (sender, mut receiver) = mpsc::channel(8);
+        for message in [events(&[1]), events(&[2]), snapshot(), events(&[3])] {
+            sender.send(message).await.unwrap();
+        }
+        drop(sender);
+        assert_eq!(next_batch(&mut receiver).await, Some(vec![events(&[1, 2]), snapshot(), events(&[3])]));
+        assert_eq!(next_batch(&mut receiver).await, None);
+    }
+}

@@ -1,0 +1,76 @@
+//! Slows the launches of a profile whose executors keep failing.
+
+use crate::ids::AppId;
+use crate::time::{Millis, Time};
+
+const FIRST_DELAY: Millis = Millis::from_secs(1);
+const LONGEST_DELAY: Millis = Millis::from_secs(60);
+/// Failures further apart than this are not a streak.
+const STREAK_GAP: Millis = Millis::from_secs(900);
+
+#[derive(Debug, Default)]
+pub struct Backoff {
+    /// Rounds in a row in which the cluster manager refused.
+    refusals: u32,
+    /// Rounds in a row in which executors died without having done any work.
+    crashes: u32,
+    failed_at: Time,
+    successes_at_failure: u64,
+    /// While set, only one executor starts at a time, and none before the given time.
+    pause: Option<(Time, String)>,
+}
+
+/// A launch that came to nothing.
+pub struct Failure {
+    pub app: AppId,
+    pub requested_at: Time,
+    pub reason: String,
+    pub refused: bool,
+    /// How many of the application's tasks have succeeded so far.
+    pub successes: u64,
+}
+
+impl Backoff {
+    /// Returns how many rounds in a row have crashed.
+    pub fn fail(&mut self, now: Time, failure: Failure) -> u32 {
+        if failure.successes != self.successes_at_failure || now - self.failed_at > STREAK_GAP {
+            self.crashes = 0;
+        }
+        // Launches that were under way together fail as one round.
+        if failure.requested_at >= self.failed_at {
+            *(if failure.refused { &mut self.refusals } else { &mut self.crashes }) += 1;
+            let doublings = (self.refusals + self.crashes - 1).min(16);
+            let delay = LONGEST_DELAY.0.min(FIRST_DELAY.0 << doublings);
+            // Up to a quarter more, differently for each application, so that they do not retry in step.
+            let jitter = (failure.app.0 ^ now.0).wrapping_mul(0x9E37_79B9_7F4A_7C15) % (delay / 4);
+            self.pause = Some((now + Millis(delay + jitter), failure.reason));
+            (self.failed_at, self.successes_at_failure) = (now + Millis(1), failure.successes);
+        }
+        self.crashes
+    }
+
+    /// The cluster manager has accepted a launch.
+    pub fn note_launched(&mut self, requested_at: Time) {
+        if requested_at >= self.failed_at && std::mem::take(&mut self.refusals) > 0 && self.crashes == 0 {
+            self.pause = None;
+        }
+    }
+
+    pub fn note_registered(&mut self, requested_at: Time) {
+        if requested_at >= self.failed_at {
+            self.pause = None;
+        }
+    }
+
+    /// Why no launch may begin now, if that is so.
+    pub fn hold(&self, now: Time, starting: u32) -> Option<&str> {
+        self.pause
+            .as_ref()
+            .filter(|(until, _)| now < *until || starting > 0)
+            .map(|(_, reason)| reason.as_str())
+    }
+
+    pub fn deadline(&self, now: Time) -> Time {
+        self.pause.as_ref().map(|&(until, _)| until).filter(|&until| until > now).unwrap_or(Time::NEVER)
+    }
+}

@@ -1,0 +1,126 @@
+//! Resource profiles: how large an executor is, and how many tasks it runs at once.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::{ConfError, SparkConf};
+use crate::resources::Shape;
+
+const CORES: &str = "spark.executor.cores";
+const CPUS: &str = "spark.task.cpus";
+const EXECUTOR_RESOURCE: &str = "spark.executor.resource.";
+const TASK_RESOURCE: &str = "spark.task.resource.";
+
+/// Spark keeps nine decimals of a task's cpus.
+const CPU_SCALE: f64 = 1e9;
+
+/// A profile as its application built it, under Spark's names: `cores`, `memory`, `memoryOverhead`, `offHeap`,
+/// `pyspark.memory` (all sizes in MiB) and `cpus`. Any other name is a resource such as `gpu`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct ProfileRequest {
+    #[serde(default)]
+    pub executor: BTreeMap<String, u32>,
+    #[serde(default)]
+    pub task: BTreeMap<String, f64>,
+}
+
+/// A profile with its gaps filled from the configuration.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Profile {
+    /// The whole container, which is what gets charged.
+    pub shape: Shape,
+    pub heap_mib: u64,
+    /// Tasks that one executor runs at once. At least 1.
+    pub slots: u32,
+}
+
+impl Profile {
+    /// The profile that the configuration itself describes.
+    pub fn default_of(conf: &SparkConf) -> Result<Self, ConfError> {
+        let mut request = ProfileRequest::default();
+        for name in conf.resource_names(EXECUTOR_RESOURCE) {
+            let amount = conf.count(&amount_key(EXECUTOR_RESOURCE, name), 0)?;
+            request.executor.extend(amount.filter(|&n| n > 0).map(|n| (name.to_owned(), n)));
+        }
+        for name in conf.resource_names(TASK_RESOURCE) {
+            let amount = conf.decimal(&amount_key(TASK_RESOURCE, name))?;
+            request.task.extend(amount.filter(|&n| n > 0.0).map(|n| (name.to_owned(), n)));
+        }
+        Self::resolve(conf, request)
+    }
+
+    pub fn resolve(conf: &SparkConf, request: ProfileRequest) -> Result<Self, ConfError> {
+        let ProfileRequest { mut executor, mut task } = request;
+        let cores = executor.remove("cores").or(conf.count(CORES, 1)?).unwrap_or(1);
+        let cpus = task.remove("cpus").or(conf.decimal(CPUS)?).unwrap_or(1.0);
+        let (heap_mib, memory_mib) = memory(conf, &mut executor)?;
+
+        let mut limits = Vec::new();
+        if cpus * CPU_SCALE < 0.5 {
+            return Err(conf.invalid(CPUS, "a task's cpus must be above 0"));
+        }
+        if cores_are_known(conf) {
+            let slots = (f64::from(cores) * CPU_SCALE / (cpus * CPU_SCALE).round()).floor();
+            limits.push(at_least_one(slots, (CPUS.to_owned(), cpus), (CORES.to_owned(), cores))?);
+        }
+        for (name, &each) in &task {
+            let key = amount_key(TASK_RESOURCE, name);
+            if each <= 0.0 || (each > 1.0 && each.fract() != 0.0) {
+                return Err(conf.invalid(&key, "it must be a whole number, or a fraction between 0 and 1"));
+            }
+            let held = executor.get(name).copied().unwrap_or(0);
+            let slots =
+                if each < 1.0 { f64::from(held) * each.recip().floor() } else { f64::from(held) / each };
+            limits.push(at_least_one(slots, (key, each), (amount_key(EXECUTOR_RESOURCE, name), held))?);
+        }
+        let shape = Shape { cores, memory_mib, other: executor };
+        Ok(Self { shape, heap_mib, slots: limits.into_iter().min().unwrap_or(1) })
+    }
+}
+
+fn amount_key(prefix: &str, name: &str) -> String {
+    format!("{prefix}{name}.amount")
+}
+
+fn at_least_one(slots: f64, task: (String, f64), executor: (String, u32)) -> Result<u32, ConfError> {
+    if slots >= 1.0 {
+        return Ok(slots as u32);
+    }
+    let ((task_key, task), (executor_key, executor)) = (task, executor);
+    Err(ConfError::TaskTooLarge { task_key, task, executor_key, executor: executor.into() })
+}
+
+/// Left to itself, a standalone executor takes every core of its worker.
+fn cores_are_known(conf: &SparkConf) -> bool {
+    let sizes_executors = |master: &str| master.eq_ignore_ascii_case("yarn") || master.starts_with("k8s");
+    conf.get(CORES).is_some() || conf.get("spark.master").is_none_or(sizes_executors)
+}
+
+/// The heap and the whole container, in MiB. Takes the sizes out of `request`.
+fn memory(conf: &SparkConf, request: &mut BTreeMap<String, u32>) -> Result<(u64, u64), ConfError> {
+    let mut size = |name, configured: Option<u64>| request.remove(name).map(u64::from).or(configured);
+    let heap = size("memory", conf.mib("spark.executor.memory", "m")?).unwrap_or(1024);
+    let overhead = match size("memoryOverhead", conf.mib("spark.executor.memoryOverhead", "m")?) {
+        Some(overhead) => overhead,
+        None => default_overhead(conf, heap)?,
+    };
+    let off_heap_enabled = conf.flag("spark.memory.offHeap.enabled", false)?;
+    let off_heap = if off_heap_enabled { conf.mib("spark.memory.offHeap.size", "b")? } else { None };
+    let off_heap = size("offHeap", off_heap).unwrap_or(0);
+    let python = size("pyspark.memory", conf.mib("spark.executor.pyspark.memory", "m")?).unwrap_or(0);
+    Ok((heap, heap + overhead + off_heap + python))
+}
+
+fn default_overhead(conf: &SparkConf, heap: u64) -> Result<u64, ConfError> {
+    const FACTOR: &str = "spark.executor.memoryOverheadFactor";
+    // On Kubernetes, Spark leaves more room beside the heap for Python and R.
+    let on_kubernetes = conf.get("spark.master").is_some_and(|master| master.starts_with("k8s"));
+    let kubernetes_factor = conf.decimal("spark.kubernetes.memoryOverheadFactor")?.filter(|_| on_kubernetes);
+    let factor = conf.decimal(FACTOR)?.or(kubernetes_factor).unwrap_or(0.1);
+    if !(0.0..=1000.0).contains(&factor) {
+        return Err(conf.invalid(FACTOR, "it must be between 0 and 1000"));
+    }
+    let least = conf.mib("spark.executor.minMemoryOverhead", "m")?.unwrap_or(384);
+    Ok(least.max((heap as f64 * factor) as u64))
+}

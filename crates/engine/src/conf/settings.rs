@@ -1,0 +1,159 @@
+//! The settings that say how many executors an application wants, and for how long.
+
+use super::{ConfError, SparkConf};
+use crate::time::Millis;
+
+const MIN: &str = "spark.dynamicAllocation.minExecutors";
+const MAX: &str = "spark.dynamicAllocation.maxExecutors";
+const INITIAL: &str = "spark.dynamicAllocation.initialExecutors";
+const INSTANCES: &str = "spark.executor.instances";
+const RATIO: &str = "spark.dynamicAllocation.executorAllocationRatio";
+
+/// What Spark takes for "no maximum".
+const UNBOUNDED: u32 = i32::MAX.unsigned_abs();
+/// What Spark starts on YARN and Kubernetes when nothing says how many.
+const DEFAULT_INSTANCES: u32 = 2;
+
+/// What a decommissioned executor hands over before it exits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Migration {
+    pub shuffle: bool,
+    pub cache: bool,
+    /// Shuffle files can go to shared storage, so they need no peer.
+    pub fallback_storage: bool,
+}
+
+/// An application's allocation settings, validated.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    /// If false, `min`, `initial` and `max` all hold the application's fixed count.
+    pub dynamic: bool,
+    pub min: u32,
+    pub max: u32,
+    pub initial: u32,
+    pub ratio: f64,
+    pub backlog_timeout: Millis,
+    pub sustained_timeout: Millis,
+    pub idle_timeout: Millis,
+    pub cached_timeout: Millis,
+    pub shuffle_timeout: Millis,
+    pub shuffle_tracking: bool,
+    pub shuffle_service: bool,
+    /// The shuffle service also serves cached blocks that are on disk.
+    pub service_serves_cache: bool,
+    pub decommission: bool,
+}
+
+impl Settings {
+    /// Accepts exactly what Spark accepts. `remote_shuffle` says that shuffle files outlive their executors.
+    pub fn parse(conf: &SparkConf, remote_shuffle: bool) -> Result<Self, ConfError> {
+        let shuffle_service = conf.flag("spark.shuffle.service.enabled", false)?;
+        let fixed = Self {
+            dynamic: false,
+            min: 0,
+            max: 0,
+            initial: 0,
+            ratio: 1.0,
+            backlog_timeout: Millis::from_secs(1),
+            sustained_timeout: Millis::from_secs(1),
+            idle_timeout: Millis::from_secs(60),
+            cached_timeout: Millis::FOREVER,
+            shuffle_timeout: Millis::FOREVER,
+            shuffle_tracking: false,
+            shuffle_service,
+            service_serves_cache: shuffle_service
+                && conf.flag("spark.shuffle.service.fetch.rdd.enabled", false)?,
+            decommission: conf.flag("spark.decommission.enabled", false)?,
+        };
+        if conf.flag("spark.dynamicAllocation.enabled", false)? {
+            return fixed.with_dynamic_allocation(conf, remote_shuffle);
+        }
+        let count = fixed_count(conf)?;
+        Ok(Self { min: count, max: count, initial: count, ..fixed })
+    }
+
+    fn with_dynamic_allocation(self, conf: &SparkConf, remote_shuffle: bool) -> Result<Self, ConfError> {
+        let min = conf.count(MIN, 0)?.unwrap_or(0);
+        let max = conf.count(MAX, 1)?.unwrap_or(UNBOUNDED);
+        if min > max {
+            return Err(ConfError::AboveMax { key: MIN, value: min, max });
+        }
+        let ratio = conf.decimal(RATIO)?.unwrap_or(self.ratio);
+        if ratio <= 0.0 || ratio > 1.0 {
+            return Err(conf.invalid(RATIO, "it must be above 0 and at most 1"));
+        }
+        let shuffle_tracking =
+            !self.shuffle_service && conf.flag("spark.dynamicAllocation.shuffleTracking.enabled", true)?;
+        let shuffles_kept = self.shuffle_service
+            || remote_shuffle
+            || shuffle_tracking
+            || (self.decommission && conf.flag("spark.storage.decommission.shuffleBlocks.enabled", true)?);
+        if !shuffles_kept {
+            return Err(ConfError::ShufflesUnprotected);
+        }
+
+        let time = |name, unit, least, default| {
+            let key = format!("spark.dynamicAllocation.{name}");
+            conf.time(&key, unit, Millis::from_secs(least)).map(|time| time.unwrap_or(default))
+        };
+        let backlog_timeout = time("schedulerBacklogTimeout", "s", 1, self.backlog_timeout)?;
+        Ok(Self {
+            dynamic: true,
+            min,
+            max,
+            initial: min.max(start_count(conf, INITIAL)?).max(start_count(conf, INSTANCES)?),
+            ratio,
+            backlog_timeout,
+            sustained_timeout: time("sustainedSchedulerBacklogTimeout", "s", 1, backlog_timeout)?,
+            idle_timeout: time("executorIdleTimeout", "s", 0, self.idle_timeout)?,
+            cached_timeout: time("cachedExecutorIdleTimeout", "s", 0, self.cached_timeout)?,
+            shuffle_timeout: time("shuffleTracking.timeout", "ms", 0, self.shuffle_timeout)?,
+            shuffle_tracking,
+            ..self
+        })
+    }
+
+    /// Refuses a start above the maximum. Spark's allocator accepts one, and then passes the user's own limit.
+    pub fn check_start(&self, conf: &SparkConf) -> Result<(), ConfError> {
+        if self.initial <= self.max {
+            return Ok(());
+        }
+        let key = if start_count(conf, INITIAL)? > self.max { INITIAL } else { INSTANCES };
+        Err(ConfError::AboveMax { key, value: start_count(conf, key)?, max: self.max })
+    }
+
+    pub fn has_max(&self) -> bool {
+        self.max < UNBOUNDED
+    }
+
+    /// Whether `spark.executor.instances` alone makes the application start larger.
+    pub fn instances_raise_start(&self, conf: &SparkConf) -> bool {
+        self.dynamic && start_count(conf, INITIAL).is_ok_and(|initial| self.initial > initial.max(self.min))
+    }
+}
+
+/// Spark takes the largest of several counts, so a negative one does no harm.
+fn start_count(conf: &SparkConf, key: &str) -> Result<u32, ConfError> {
+    Ok(conf.integer(key)?.unwrap_or(0).max(0).unsigned_abs())
+}
+
+fn fixed_count(conf: &SparkConf) -> Result<u32, ConfError> {
+    // Standalone jobs size themselves by --total-executor-cores.
+    let cores_each = conf.count("spark.executor.cores", 1)?.unwrap_or(1);
+    let by_cores = conf.count("spark.cores.max", cores_each)?.map(|total| total / cores_each);
+    Ok(conf.count(INSTANCES, 1)?.or(by_cores).unwrap_or(DEFAULT_INSTANCES))
+}
+
+impl Migration {
+    pub fn parse(conf: &SparkConf) -> Result<Self, ConfError> {
+        let on = conf.flag("spark.decommission.enabled", false)?
+            && conf.flag("spark.storage.decommission.enabled", false)?;
+        let shuffle = on && conf.flag("spark.storage.decommission.shuffleBlocks.enabled", true)?;
+        Ok(Self {
+            shuffle,
+            cache: on && conf.flag("spark.storage.decommission.rddBlocks.enabled", true)?,
+            fallback_storage: shuffle
+                && conf.get("spark.storage.decommission.fallbackStorage.path").is_some(),
+        })
+    }
+}

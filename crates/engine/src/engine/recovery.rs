@@ -1,0 +1,69 @@
+//! Picking up where the store says that the last coordinator stopped.
+
+use super::Engine;
+use crate::application::{Allowance, Container, Parsed, Phase, Seen};
+use crate::ids::{AppId, ExecutorId, ProfileId};
+use crate::reasons::Refusal;
+use crate::registration::Registration;
+use crate::resources::Shape;
+use crate::time::Time;
+
+/// What the stored records add up to.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Recovered {
+    pub last_app: AppId,
+    /// Those that have not ended, or still have containers.
+    pub applications: Vec<RecoveredApplication>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RecoveredApplication {
+    pub id: AppId,
+    pub registration: Registration,
+    pub ended: bool,
+    pub last_executor: ExecutorId,
+    pub containers: Vec<RecoveredContainer>,
+    /// What an attached application was charged, by profile.
+    pub charges: Vec<(ProfileId, Shape, u32)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RecoveredContainer {
+    pub executor: ExecutorId,
+    pub profile: ProfileId,
+    pub shape: Shape,
+    pub launched: bool,
+}
+
+impl Engine {
+    /// Charges all that may still exist. Call it before any driver is heard, and follow it with a listing.
+    pub fn handle_recovery(&mut self, now: Time, recovered: Recovered) -> Result<(), Refusal> {
+        self.last_app = recovered.last_app;
+        let dimensions = self.shares.dimensions().clone();
+        for stored in recovered.applications {
+            let parsed = Parsed::new(&stored.registration)?;
+            self.insert(now, stored.id, stored.registration, parsed);
+            self.change(now, stored.id, |app, cx| {
+                app.mark_recovered(now);
+                app.containers.last_id = stored.last_executor;
+                for RecoveredContainer { executor, profile, shape, launched } in stored.containers {
+                    app.pool(profile, &shape, &dimensions);
+                    let seen = if launched { Seen::Launched(Time::default()) } else { Seen::Interrupted };
+                    app.containers.insert(
+                        executor,
+                        Container { profile, requested_at: now, seen, phase: Phase::Starting },
+                    );
+                }
+                for (profile, shape, executors) in stored.charges {
+                    let allowance = Allowance::recovered(executors, app.next_generation());
+                    let pool = app.pool(profile, &shape, &dimensions);
+                    (pool.allowance, pool.stored_charge) = (allowance, executors);
+                }
+                if stored.ended {
+                    app.wind_down(cx);
+                }
+            });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,31 @@
+//! Apportion's decisions: how many executors each application holds, and which ones leave.
+//!
+//! ```text
+//! application model ─▶ policy (wants) ─▶ shares (may have) ─▶ plan (launch, drain, stop)
+//! ```
+//!
+//! Nothing here does I/O, reads a clock or starts a thread. Start at [`Engine`].
+
+mod application;
+pub mod conf;
+mod engine;
+mod ids;
+pub mod model;
+pub mod output;
+mod policy;
+pub mod reasons;
+mod registration;
+mod resources;
+mod shares;
+pub mod status;
+mod tenants;
+mod time;
+pub mod trace;
+pub mod units;
+
+pub use engine::{Engine, Options, Recovered, RecoveredApplication, RecoveredContainer};
+pub use ids::*;
+pub use registration::{Mode, Registration};
+pub use resources::{Amounts, Shape};
+pub use tenants::{TenantError, TenantSpec, Tenants};
+pub use time::{Millis, Time};

@@ -1,0 +1,231 @@
+//! Stages and tasks: the work that waits and the work that runs.
+
+use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
+
+use fixedbitset::FixedBitSet;
+use foldhash::{HashMap, HashSet};
+
+use super::event::{Outcome, Stage, StageState, Task};
+use crate::ids::{ExecutorId, ProfileId, StageAttempt, TaskId};
+
+/// The tasks of one resource profile.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Load {
+    pub pending: u64,
+    pub pending_copies: u64,
+    pub running: u64,
+    pub unschedulable_stages: u32,
+}
+
+#[derive(Debug)]
+struct OpenStage {
+    spec: Stage,
+    /// Indexes that are not pending. Grows with the highest one, so a stage that waits costs nothing.
+    started: FixedBitSet,
+    pending: u32,
+    pending_copies: HashSet<u32>,
+    unschedulable: bool,
+}
+
+impl OpenStage {
+    fn new(spec: Stage) -> Self {
+        let (started, pending_copies) = Default::default();
+        Self { spec, started, pending: spec.tasks, pending_copies, unschedulable: false }
+    }
+
+    /// Says whether the task was pending.
+    fn start(&mut self, index: u32) -> bool {
+        if index >= self.spec.tasks {
+            return false;
+        }
+        if index as usize >= self.started.len() {
+            self.started.grow((index as usize + 1).next_power_of_two().min(self.spec.tasks as usize));
+        }
+        let was_pending = !self.started.put(index as usize);
+        self.pending -= u32::from(was_pending);
+        was_pending
+    }
+
+    /// Says whether the task had started.
+    fn requeue(&mut self, index: u32) -> bool {
+        let had_started = self.started.contains(index as usize);
+        if had_started {
+            self.started.remove(index as usize);
+            self.pending += 1;
+        }
+        had_started
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Running {
+    executor: ExecutorId,
+    profile: ProfileId,
+}
+
+#[derive(Debug, Default)]
+pub struct Demand {
+    stages: HashMap<StageAttempt, OpenStage>,
+    /// By identity, so that a late or repeated event cannot make a count drift.
+    running: HashMap<TaskId, Running>,
+    loads: BTreeMap<ProfileId, Load>,
+    /// Tasks start in the order of their ids, so a start below this one is a repeat, or older than a snapshot.
+    next_task: TaskId,
+    barrier_stages: usize,
+    open_tasks: u64,
+}
+
+impl Demand {
+    pub fn load(&self, profile: ProfileId) -> Load {
+        self.loads.get(&profile).copied().unwrap_or_default()
+    }
+
+    pub fn has_pending(&self) -> bool {
+        self.loads.values().any(|load| load.pending + load.pending_copies > 0)
+    }
+
+    pub fn stages(&self) -> impl ExactSizeIterator<Item = &Stage> {
+        self.stages.values().map(|stage| &stage.spec)
+    }
+
+    /// All tasks of the open stages, whatever their state.
+    pub fn open_tasks(&self) -> u64 {
+        self.open_tasks
+    }
+
+    /// The slots that the largest open barrier stage of `profile` needs.
+    pub fn barrier_slots(&self, profile: ProfileId) -> u32 {
+        if self.barrier_stages == 0 {
+            return 0;
+        }
+        self.stages().filter(|s| s.barrier && s.profile == profile).map(|s| s.tasks).max().unwrap_or(0)
+    }
+
+    /// One more than the highest task id seen.
+    pub fn next_task(&self) -> TaskId {
+        self.next_task
+    }
+
+    /// The executor of each running task.
+    pub fn busy_executors(&self) -> impl Iterator<Item = ExecutorId> {
+        self.running.values().map(|task| task.executor)
+    }
+
+    pub fn submit(&mut self, spec: Stage) {
+        self.open(OpenStage::new(spec));
+    }
+
+    fn open(&mut self, stage: OpenStage) {
+        let Entry::Vacant(entry) = self.stages.entry(stage.spec.id) else { return };
+        let load = self.loads.entry(stage.spec.profile).or_default();
+        load.pending += u64::from(stage.pending);
+        load.pending_copies += stage.pending_copies.len() as u64;
+        load.unschedulable_stages += u32::from(stage.unschedulable);
+        self.barrier_stages += usize::from(stage.spec.barrier);
+        self.open_tasks += u64::from(stage.spec.tasks);
+        entry.insert(stage);
+    }
+
+    /// Its running tasks count until they end.
+    pub fn complete(&mut self, id: StageAttempt) {
+        let Some(stage) = self.stages.remove(&id) else { return };
+        let load = self.loads.entry(stage.spec.profile).or_default();
+        load.pending -= u64::from(stage.pending);
+        load.pending_copies -= stage.pending_copies.len() as u64;
+        load.unschedulable_stages -= u32::from(stage.unschedulable);
+        self.barrier_stages -= usize::from(stage.spec.barrier);
+        self.open_tasks -= u64::from(stage.spec.tasks);
+    }
+
+    fn stage_and_load(&mut self, id: StageAttempt) -> Option<(&mut OpenStage, &mut Load)> {
+        let stage = self.stages.get_mut(&id)?;
+        let load = self.loads.get_mut(&stage.spec.profile)?;
+        Some((stage, load))
+    }
+
+    pub fn set_unschedulable(&mut self, id: StageAttempt, unschedulable: bool) {
+        let Some((stage, load)) = self.stage_and_load(id) else { return };
+        load.unschedulable_stages -= u32::from(stage.unschedulable);
+        load.unschedulable_stages += u32::from(unschedulable);
+        stage.unschedulable = unschedulable;
+    }
+
+    pub fn request_copy(&mut self, id: StageAttempt, index: u32) {
+        let Some((stage, load)) = self.stage_and_load(id) else { return };
+        load.pending_copies += u64::from(index < stage.spec.tasks && stage.pending_copies.insert(index));
+    }
+
+    /// Says whether the start is news. A task of a closed stage counts under `fallback()`.
+    pub fn start(&mut self, task: &Task, fallback: impl FnOnce() -> ProfileId) -> bool {
+        task.id >= self.next_task && self.run(task, fallback)
+    }
+
+    fn run(&mut self, task: &Task, fallback: impl FnOnce() -> ProfileId) -> bool {
+        let Entry::Vacant(entry) = self.running.entry(task.id) else { return false };
+        self.next_task = self.next_task.max(TaskId(task.id.0.saturating_add(1)));
+        let stage = self.stages.get_mut(&task.stage);
+        let profile = stage.as_ref().map_or_else(fallback, |stage| stage.spec.profile);
+        entry.insert(Running { executor: task.executor, profile });
+
+        let load = self.loads.entry(profile).or_default();
+        load.running += 1;
+        match stage {
+            Some(stage) if task.speculative => {
+                load.pending_copies -= u64::from(stage.pending_copies.remove(&task.index));
+            }
+            Some(stage) => load.pending -= u64::from(stage.start(task.index)),
+            None => {}
+        }
+        true
+    }
+
+    /// Takes a task off the running list, and says where it ran.
+    pub fn stop(&mut self, id: TaskId) -> Option<ExecutorId> {
+        let task = self.running.remove(&id)?;
+        self.loads.entry(task.profile).or_default().running -= 1;
+        Some(task.executor)
+    }
+
+    /// Applies what the end of a task means for the tasks that wait.
+    pub fn conclude(&mut self, task: &Task, outcome: Outcome) {
+        let Some((stage, load)) = self.stage_and_load(task.stage) else { return };
+        match outcome {
+            Outcome::Succeeded if !stage.pending_copies.is_empty() => {
+                load.pending_copies -= u64::from(stage.pending_copies.remove(&task.index));
+            }
+            Outcome::Failed if !task.speculative => load.pending += u64::from(stage.requeue(task.index)),
+            Outcome::Resubmitted => load.pending += u64::from(stage.requeue(task.index)),
+            _ => {}
+        }
+    }
+
+    /// Builds the demand that a snapshot describes.
+    pub fn from_snapshot(
+        next_task: TaskId,
+        stages: impl Iterator<Item = StageState>,
+        running: &[Task],
+        profile_of: impl Fn(ExecutorId) -> ProfileId,
+    ) -> Self {
+        let mut demand = Self::default();
+        for state in stages {
+            let mut stage = OpenStage::new(state.stage);
+            let tasks = state.stage.tasks;
+            stage.started.grow(tasks as usize);
+            stage.started.insert_range(..);
+            for range in state.pending.iter().filter(|range| range.start < range.end.min(tasks)) {
+                stage.started.remove_range(range.start as usize..range.end.min(tasks) as usize);
+            }
+            stage.pending = stage.started.count_zeroes(..) as u32;
+            stage.pending_copies = state.pending_copies.into_iter().filter(|&index| index < tasks).collect();
+            stage.unschedulable = state.unschedulable;
+            demand.open(stage);
+        }
+        for task in running {
+            // Not as a copy: one that is listed as pending has not started yet.
+            demand.run(&Task { speculative: false, ..*task }, || profile_of(task.executor));
+        }
+        demand.next_task = demand.next_task.max(next_task);
+        demand
+    }
+}

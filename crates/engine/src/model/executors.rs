@@ -1,0 +1,202 @@
+//! An application's registered executors, and what each one holds.
+
+use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
+
+use foldhash::{HashMap, HashSet};
+use smallvec::SmallVec;
+
+use super::event::Status;
+use crate::ids::{ExecutorId, ProfileId, RddId, ShuffleId};
+use crate::time::Time;
+
+#[derive(Clone, Copy, Debug)]
+struct HeldShuffle {
+    id: ShuffleId,
+    /// Spark's shuffle tracking would know of it too. It misses some.
+    tracked: bool,
+}
+
+#[derive(Debug)]
+pub struct Executor {
+    pub profile: ProfileId,
+    pub status: Status,
+    pub running: u32,
+    /// It has been given a task at some time.
+    pub has_worked: bool,
+    /// When it registered or its last task ended.
+    pub idle_since: Time,
+    /// Spark's shuffle tracking would keep it whatever the timeouts say.
+    pub pinned: bool,
+    /// Sorted by id.
+    shuffles: SmallVec<[HeldShuffle; 2]>,
+    /// The partitions of each RDD that would be lost with it. No set is empty.
+    cache: BTreeMap<RddId, HashSet<u32>>,
+}
+
+impl Executor {
+    pub fn shuffles(&self) -> impl ExactSizeIterator<Item = ShuffleId> {
+        self.shuffles.iter().map(|held| held.id)
+    }
+
+    pub fn cached_rdds(&self) -> impl ExactSizeIterator<Item = RddId> {
+        self.cache.keys().copied()
+    }
+
+    pub fn cached_blocks(&self) -> usize {
+        self.cache.values().map(HashSet::len).sum()
+    }
+
+    pub fn has_cache(&self) -> bool {
+        !self.cache.is_empty()
+    }
+
+    pub fn has_tracked_shuffle(&self) -> bool {
+        self.shuffles.iter().any(|held| held.tracked)
+    }
+
+    pub(super) fn start_task(&mut self) {
+        self.running += 1;
+        self.has_worked = true;
+    }
+
+    fn position(&self, shuffle: ShuffleId) -> Result<usize, usize> {
+        self.shuffles.binary_search_by_key(&shuffle, |held| held.id)
+    }
+
+    pub(super) fn tracks(&self, shuffle: ShuffleId) -> bool {
+        self.position(shuffle).is_ok_and(|at| self.shuffles[at].tracked)
+    }
+
+    pub(super) fn hold_shuffle(&mut self, id: ShuffleId, tracked: bool) {
+        let at = self.position(id).unwrap_or_else(|at| {
+            self.shuffles.insert(at, HeldShuffle { id, tracked: false });
+            at
+        });
+        if tracked && !self.shuffles[at].tracked {
+            self.shuffles[at].tracked = true;
+            self.pinned = true;
+        }
+    }
+
+    pub(super) fn drop_shuffle(&mut self, shuffle: ShuffleId) {
+        if let Ok(at) = self.position(shuffle) {
+            self.shuffles.remove(at);
+            self.pinned &= self.has_tracked_shuffle();
+        }
+    }
+
+    pub(super) fn keep_shuffles(&mut self, keep: impl Fn(ShuffleId) -> bool) {
+        self.shuffles.retain(|held| keep(held.id));
+    }
+
+    pub(super) fn cache_block(&mut self, rdd: RddId, partition: u32) {
+        self.cache.entry(rdd).or_default().insert(partition);
+    }
+
+    pub(super) fn drop_block(&mut self, rdd: RddId, partition: u32) {
+        if self.cache.get_mut(&rdd).is_some_and(|blocks| blocks.remove(&partition) && blocks.is_empty()) {
+            self.cache.remove(&rdd);
+        }
+    }
+
+    pub(super) fn keep_rdds(&mut self, keep: impl Fn(RddId) -> bool) {
+        self.cache.retain(|&rdd, _| keep(rdd));
+    }
+}
+
+/// How many executors of one profile have each [`Status`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Headcount {
+    pub active: u32,
+    pub asked: u32,
+    pub draining: u32,
+    pub released: u32,
+}
+
+impl Headcount {
+    pub fn total(&self) -> u32 {
+        self.staying() + self.leaving()
+    }
+
+    /// Those that may still be given tasks.
+    pub fn staying(&self) -> u32 {
+        self.active + self.asked
+    }
+
+    pub fn leaving(&self) -> u32 {
+        self.draining + self.released
+    }
+
+    fn of(&mut self, status: Status) -> &mut u32 {
+        match status {
+            Status::Active => &mut self.active,
+            Status::Asked => &mut self.asked,
+            Status::Draining => &mut self.draining,
+            Status::Released => &mut self.released,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Executors {
+    by_id: HashMap<ExecutorId, Executor>,
+    counts: BTreeMap<ProfileId, Headcount>,
+}
+
+impl Executors {
+    pub fn get(&self, id: ExecutorId) -> Option<&Executor> {
+        self.by_id.get(&id)
+    }
+
+    /// In no particular order.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (ExecutorId, &Executor)> {
+        self.by_id.iter().map(|(&id, executor)| (id, executor))
+    }
+
+    pub fn count(&self, profile: ProfileId) -> Headcount {
+        self.counts.get(&profile).copied().unwrap_or_default()
+    }
+
+    pub fn counts(&self) -> impl Iterator<Item = Headcount> {
+        self.counts.values().copied()
+    }
+
+    pub(super) fn get_mut(&mut self, id: ExecutorId) -> Option<&mut Executor> {
+        self.by_id.get_mut(&id)
+    }
+
+    pub(super) fn values_mut(&mut self) -> impl Iterator<Item = &mut Executor> {
+        self.by_id.values_mut()
+    }
+
+    pub(super) fn add(&mut self, now: Time, id: ExecutorId, profile: ProfileId) {
+        let Entry::Vacant(entry) = self.by_id.entry(id) else { return };
+        let (status, shuffles, cache) = Default::default();
+        entry.insert(Executor {
+            profile,
+            status,
+            running: 0,
+            has_worked: false,
+            idle_since: now,
+            pinned: false,
+            shuffles,
+            cache,
+        });
+        self.counts.entry(profile).or_default().active += 1;
+    }
+
+    pub(super) fn remove(&mut self, id: ExecutorId) {
+        if let Some(executor) = self.by_id.remove(&id) {
+            *self.counts.entry(executor.profile).or_default().of(executor.status) -= 1;
+        }
+    }
+
+    pub(super) fn set_status(&mut self, id: ExecutorId, status: Status) {
+        let Some(executor) = self.by_id.get_mut(&id) else { return };
+        let count = self.counts.entry(executor.profile).or_default();
+        *count.of(executor.status) -= 1;
+        *count.of(status) += 1;
+        executor.status = status;
+    }
+}

@@ -1,0 +1,74 @@
+//! Running jobs and open SQL executions, and the shuffles that they still need.
+
+use foldhash::{HashMap, HashSet};
+
+use super::event::{Job, ShuffleStage};
+use crate::ids::{ExecutionId, JobId, ShuffleId, StageId};
+
+/// What a successful task of a stage leaves on its executor.
+#[derive(Clone, Copy, Debug)]
+pub struct StageOutput {
+    pub shuffle: ShuffleId,
+    /// Spark's shuffle tracking forgets a stage when any one of its jobs ends.
+    pub tracked: bool,
+    jobs: u32,
+}
+
+#[derive(Debug, Default)]
+pub struct Jobs {
+    running: HashMap<JobId, Vec<ShuffleStage>>,
+    outputs: HashMap<StageId, StageOutput>,
+    /// Adaptive SQL runs each stage as its own job, so a shuffle is needed after its job has ended.
+    executions: HashMap<ExecutionId, HashSet<ShuffleId>>,
+}
+
+impl Jobs {
+    pub fn output_of(&self, stage: StageId) -> Option<StageOutput> {
+        self.outputs.get(&stage).copied()
+    }
+
+    /// The shuffles of running jobs. One may come more than once.
+    pub fn active_shuffles(&self) -> impl Iterator<Item = ShuffleId> {
+        self.outputs.values().map(|output| output.shuffle)
+    }
+
+    /// The shuffles whose loss would make a running job or an open execution repeat work.
+    pub fn needed_shuffles(&self) -> HashSet<ShuffleId> {
+        self.active_shuffles().chain(self.executions.values().flatten().copied()).collect()
+    }
+
+    pub(super) fn start(&mut self, job: &Job) {
+        if self.running.contains_key(&job.id) {
+            return;
+        }
+        let local: Vec<_> = job.shuffles.iter().filter(|stage| !stage.remote).copied().collect();
+        for &ShuffleStage { stage, shuffle, .. } in &local {
+            let output = self.outputs.entry(stage).or_insert(StageOutput { shuffle, tracked: true, jobs: 0 });
+            output.tracked = true;
+            output.jobs += 1;
+        }
+        if let Some(execution) = job.execution {
+            self.need_until_end_of(execution, local.iter().map(|stage| stage.shuffle));
+        }
+        self.running.insert(job.id, local);
+    }
+
+    pub(super) fn end(&mut self, job: JobId) {
+        for ShuffleStage { stage, .. } in self.running.remove(&job).unwrap_or_default() {
+            let Some(output) = self.outputs.get_mut(&stage) else { continue };
+            output.tracked = false;
+            output.jobs -= 1;
+            if output.jobs == 0 {
+                self.outputs.remove(&stage);
+            }
+        }
+    }
+
+    pub(super) fn need_until_end_of(&mut self, id: ExecutionId, shuffles: impl Iterator<Item = ShuffleId>) {
+        self.executions.entry(id).or_default().extend(shuffles);
+    }
+
+    pub(super) fn end_execution(&mut self, id: ExecutionId) {
+        self.executions.remove(&id);
+    }
+}

@@ -1,0 +1,245 @@
+//! What is known of one application. Every policy reads this one model.
+
+mod demand;
+mod event;
+mod executors;
+mod jobs;
+
+use std::collections::BTreeMap;
+
+use foldhash::{HashMap, HashSet};
+
+pub use demand::{Demand, Load};
+pub use event::{
+    Block, Event, ExecutorState, Job, Outcome, ShuffleStage, Snapshot, Stage, StageState, Status, Task,
+};
+pub use executors::{Executor, Executors, Headcount};
+pub use jobs::Jobs;
+
+use crate::conf::{Profile, Settings};
+use crate::ids::{ExecutorId, ProfileId, RddId, ShuffleId};
+use crate::time::Time;
+
+/// What an event means for a policy's timers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signal {
+    None,
+    /// A stage of this profile was submitted.
+    Submitted(ProfileId),
+    /// More work waits.
+    Backlogged,
+    /// No work waits any longer.
+    Drained,
+}
+
+#[derive(Debug)]
+pub struct Model {
+    pub settings: Settings,
+    pub profiles: BTreeMap<ProfileId, Profile>,
+    pub demand: Demand,
+    pub executors: Executors,
+    pub jobs: Jobs,
+    checkpoints: HashSet<RddId>,
+    waiting_gangs: Vec<(ProfileId, u32)>,
+    /// How many tasks have succeeded, which shows that executors do work.
+    pub successes: u64,
+}
+
+impl Model {
+    pub fn new(settings: Settings, default_profile: Profile) -> Self {
+        let profiles = BTreeMap::from([(ProfileId::DEFAULT, default_profile)]);
+        let (demand, executors, jobs, checkpoints, waiting_gangs) = Default::default();
+        Self { settings, profiles, demand, executors, jobs, checkpoints, waiting_gangs, successes: 0 }
+    }
+
+    pub fn holds_checkpoint(&self, executor: &Executor) -> bool {
+        executor.cached_rdds().any(|rdd| self.checkpoints.contains(&rdd))
+    }
+
+    /// How many executors of `profile` a barrier stage needs at once, or 0.
+    pub fn gang(&self, profile: ProfileId) -> u32 {
+        let waiting = self.waiting_gangs.iter().filter(|gang| gang.0 == profile).map(|gang| gang.1);
+        let slots = waiting.fold(self.demand.barrier_slots(profile), u32::max);
+        self.profiles.get(&profile).map_or(0, |profile| slots.div_ceil(profile.slots))
+    }
+
+    pub fn set_status(&mut self, executor: ExecutorId, status: Status) {
+        self.executors.set_status(executor, status);
+    }
+
+    /// An event about something unknown changes nothing; the next snapshot brings what is missing.
+    pub fn apply(&mut self, now: Time, event: &Event) -> Signal {
+        match *event {
+            Event::TaskStarted(ref task) => return self.start_task(task),
+            Event::TaskEnded(ref task, outcome) => return self.end_task(now, task, outcome),
+            Event::StageSubmitted(stage) => {
+                let Some(stage) = self.placed(stage) else { return Signal::None };
+                self.demand.submit(stage);
+                if stage.barrier {
+                    self.waiting_gangs.retain(|&gang| gang != (stage.profile, stage.tasks));
+                }
+                return Signal::Submitted(stage.profile);
+            }
+            Event::StageCompleted(stage) => {
+                self.demand.complete(stage);
+                return if self.demand.stages().len() == 0 { Signal::Drained } else { Signal::None };
+            }
+            Event::Unschedulable(stage, stuck) => {
+                self.demand.set_unschedulable(stage, stuck);
+                return if stuck { Signal::Backlogged } else { Signal::None };
+            }
+            Event::CopyRequested(stage, index) => {
+                self.demand.request_copy(stage, index);
+                return Signal::Backlogged;
+            }
+            Event::JobStarted(ref job) => {
+                self.jobs.start(job);
+                let pins = |executor: &Executor| job.shuffles.iter().any(|s| executor.tracks(s.shuffle));
+                self.executors.values_mut().for_each(|e| e.pinned = e.pinned || pins(e));
+            }
+            Event::JobEnded(job) => {
+                self.jobs.end(job);
+                for executor in self.executors.values_mut().filter(|executor| executor.pinned) {
+                    executor.pinned = self.jobs.active_shuffles().any(|shuffle| executor.tracks(shuffle));
+                }
+            }
+            Event::ExecutionEnded(execution) => self.jobs.end_execution(execution),
+            Event::ExecutorAdded(id, profile) if self.profiles.contains_key(&profile) => {
+                self.executors.add(now, id, profile);
+            }
+            Event::ExecutorAdded(..) => {}
+            Event::ExecutorRemoved(id) => self.executors.remove(id),
+            Event::BlockCached { block, on_disk } => self.cache_block(block, on_disk),
+            Event::BlockDropped(block) => self.drop_block(block),
+            Event::RddCheckpointed(rdd) => drop(self.checkpoints.insert(rdd)),
+            Event::RddUnpersisted(rdd) => {
+                self.checkpoints.remove(&rdd);
+                self.executors.values_mut().for_each(|executor| executor.keep_rdds(|held| held != rdd));
+            }
+            Event::ShuffleReceived(executor, shuffle) => self.hold_shuffle(executor, shuffle, true),
+            Event::ShuffleCleaned(shuffle) => {
+                self.executors.values_mut().for_each(|executor| executor.drop_shuffle(shuffle));
+            }
+        }
+        Signal::None
+    }
+
+    /// The stage under the profile whose executors will run it.
+    fn placed(&self, stage: Stage) -> Option<Stage> {
+        // Without dynamic allocation Spark runs every stage on the default executors.
+        let profile = if self.settings.dynamic { stage.profile } else { ProfileId::DEFAULT };
+        self.profiles.contains_key(&profile).then_some(Stage { profile, ..stage })
+    }
+
+    fn start_task(&mut self, task: &Task) -> Signal {
+        let executor = self.executors.get_mut(task.executor);
+        if !self.demand.start(task, || executor.as_ref().map(|e| e.profile).unwrap_or_default()) {
+            return Signal::None;
+        }
+        if let Some(executor) = executor {
+            executor.start_task();
+        }
+        if self.demand.has_pending() { Signal::None } else { Signal::Drained }
+    }
+
+    fn end_task(&mut self, now: Time, task: &Task, outcome: Outcome) -> Signal {
+        let mut signal = Signal::None;
+        let ran_on = self.demand.stop(task.id);
+        if let Some(executor) = ran_on.and_then(|id| self.executors.get_mut(id)) {
+            executor.running = executor.running.saturating_sub(1);
+            if executor.running == 0 {
+                executor.idle_since = now;
+            }
+        }
+        // Even if the task was not known to run: a snapshot may have missed its output by a moment.
+        if outcome == Outcome::Succeeded {
+            self.successes += 1;
+            if let Some(output) = self.jobs.output_of(task.stage.stage) {
+                self.hold_shuffle(task.executor, output.shuffle, output.tracked);
+            }
+        }
+        if ran_on.is_some() || outcome == Outcome::Resubmitted {
+            if matches!(outcome, Outcome::Failed | Outcome::Resubmitted) && !self.demand.has_pending() {
+                signal = Signal::Backlogged;
+            }
+            self.demand.conclude(task, outcome);
+        }
+        signal
+    }
+
+    fn hold_shuffle(&mut self, executor: ExecutorId, shuffle: ShuffleId, tracked: bool) {
+        // The shuffle service serves the files whether or not their executor lives.
+        if let Some(executor) = self.executors.get_mut(executor).filter(|_| !self.settings.shuffle_service) {
+            executor.hold_shuffle(shuffle, tracked && self.settings.shuffle_tracking);
+        }
+    }
+
+    fn cache_block(&mut self, block: Block, on_disk: bool) {
+        if on_disk && self.settings.service_serves_cache {
+            self.drop_block(block);
+        } else if let Some(executor) = self.executors.get_mut(block.executor) {
+            executor.cache_block(block.rdd, block.partition);
+        }
+    }
+
+    fn drop_block(&mut self, block: Block) {
+        if let Some(executor) = self.executors.get_mut(block.executor) {
+            executor.drop_block(block.rdd, block.partition);
+        }
+    }
+
+    /// Replaces the model with a snapshot. An executor that was idle and still is keeps its idle clock.
+    pub fn replace(&mut self, now: Time, snapshot: Snapshot) {
+        self.replace_executors(now, &snapshot.executors);
+
+        let stages = snapshot.stages.into_iter();
+        let stages =
+            stages.filter_map(|state| Some(StageState { stage: self.placed(state.stage)?, ..state }));
+        let profile_of = |id| self.executors.get(id).map(|executor| executor.profile).unwrap_or_default();
+        self.demand = Demand::from_snapshot(snapshot.next_task, stages, &snapshot.running, profile_of);
+        for executor in self.executors.values_mut().filter(|executor| executor.running > 0) {
+            (executor.running, executor.idle_since) = (0, now);
+        }
+        for id in self.demand.busy_executors() {
+            self.executors.get_mut(id).into_iter().for_each(Executor::start_task);
+        }
+
+        self.jobs = Jobs::default();
+        snapshot.jobs.iter().for_each(|job| self.jobs.start(job));
+        for (execution, shuffles) in snapshot.executions {
+            self.jobs.need_until_end_of(execution, shuffles.into_iter());
+        }
+        self.waiting_gangs = snapshot.gangs;
+        self.checkpoints = snapshot.checkpoints.into_iter().collect();
+
+        // Spark announces a task's end just before it records the output, so known holders stay holders.
+        let live: HashSet<_> = snapshot.shuffles.iter().map(|&(shuffle, _)| shuffle).collect();
+        for executor in self.executors.values_mut() {
+            executor.keep_shuffles(|shuffle| live.contains(&shuffle));
+            executor.keep_rdds(|_| false);
+        }
+        for (shuffle, holders) in snapshot.shuffles {
+            holders.into_iter().for_each(|holder| self.hold_shuffle(holder, shuffle, true));
+        }
+        for executor in self.executors.values_mut() {
+            executor.pinned = self.jobs.active_shuffles().any(|shuffle| executor.tracks(shuffle));
+        }
+        for (block, on_disk) in snapshot.blocks {
+            self.cache_block(block, on_disk);
+        }
+    }
+
+    fn replace_executors(&mut self, now: Time, listed: &[ExecutorState]) {
+        let statuses: HashMap<_, _> = listed.iter().map(|state| (state.id, state.status)).collect();
+        let gone: Vec<_> =
+            self.executors.iter().map(|(id, _)| id).filter(|id| !statuses.contains_key(id)).collect();
+        gone.into_iter().for_each(|id| self.executors.remove(id));
+        for state in listed {
+            self.apply(now, &Event::ExecutorAdded(state.id, state.profile));
+            // "Active" may be older than a request of ours that is on its way.
+            if state.status != Status::Active {
+                self.executors.set_status(state.id, state.status);
+            }
+        }
+    }
+}

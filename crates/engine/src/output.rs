@@ -1,0 +1,90 @@
+//! What the engine asks of the world.
+
+use crate::ids::{AppId, ContainerId, ExecutorId, ProfileId, TaskId};
+use crate::reasons::{EndReason, Exit, Wait, Warning};
+use crate::registration::Registration;
+use crate::resources::Shape;
+use crate::time::Time;
+
+/// Store `records` first, all or nothing. Only then carry out `effects`, in order.
+#[derive(Debug, Default, PartialEq)]
+#[must_use]
+pub struct Output {
+    pub records: Vec<(Time, Record)>,
+    pub effects: Vec<Effect>,
+}
+
+/// A change that must survive a restart.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Record {
+    Admitted(AppId, Box<Registration>),
+    Ended(AppId, EndReason),
+    /// The intent to launch. The container is charged from here until `Gone`.
+    Requested(Launch),
+    Launched(ContainerId),
+    Gone(ContainerId, Exit),
+    /// How many executors of one profile an attached application is charged for.
+    Charged {
+        app: AppId,
+        profile: ProfileId,
+        shape: Shape,
+        executors: u32,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    /// Answer with `Engine::handle_launched`. May be repeated for one container after a restart.
+    Launch(Launch),
+    /// Answer with `Engine::handle_exit` once the container is gone.
+    Stop(ContainerId),
+    Tell(AppId, Message),
+    /// The application has ended, and nothing of it runs.
+    Forget(AppId),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Launch {
+    pub container: ContainerId,
+    pub profile: ProfileId,
+    pub shape: Shape,
+    pub heap_mib: u64,
+}
+
+/// For a driver. One that is not connected misses nothing that it needs.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Message {
+    Welcome { default_parallelism: u32 },
+    Grant(Grant),
+    Release(Release),
+    Lost(Vec<(ExecutorId, Exit)>),
+    Warning(Warning),
+    Ended(EndReason),
+}
+
+/// What an application may have. Each grant replaces the one before.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Grant {
+    pub generation: u64,
+    pub executors: Vec<(ProfileId, u32)>,
+    /// The only executors that a managed driver may let register.
+    pub starting: Vec<ExecutorId>,
+    pub wait: Option<Wait>,
+}
+
+/// Asks a driver to give executors up. Answer with `Engine::handle_release_answer`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Release {
+    pub mode: ReleaseMode,
+    pub executors: Vec<ExecutorId>,
+    /// The decision knew of no task from this id on. An executor that has run one is not idle.
+    pub next_task: TaskId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ReleaseMode {
+    /// The driver checks under its scheduler's lock. Declining changes nothing.
+    IfIdle,
+    /// No new tasks. The executor moves its blocks to its peers, and exits. This cannot be undone.
+    Decommission,
+}

@@ -1,0 +1,147 @@
+//! Why things happen. The API, the logs and the driver's own messages all use these values and their text.
+
+use std::fmt;
+
+use crate::conf::ConfError;
+use crate::ids::ProfileId;
+use crate::resources::Amount;
+use crate::tenants::CLUSTER;
+use crate::time::Millis;
+
+/// One limit in the tenant tree.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cap {
+    /// Empty for the cluster.
+    pub tenant: String,
+    pub max: Amount,
+}
+
+impl fmt::Display for Cap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.tenant.as_str() {
+            CLUSTER => write!(f, "the cluster's max of {}", self.max),
+            tenant => write!(f, "tenant {tenant}'s max of {}", self.max),
+        }
+    }
+}
+
+/// Why an application has fewer executors than it wants.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Wait {
+    #[error("{0} is reached")]
+    AtCap(Cap),
+    #[error("a barrier stage needs {executors} executors at once, and {cap} leaves no room for them")]
+    Gang { executors: u32, cap: Cap },
+    #[error("a barrier stage needs {executors} executors at once, but the application may have only {max}")]
+    GangAboveMax { executors: u32, max: u32 },
+    #[error("launches are backing off after a failure: {0}")]
+    Backoff(String),
+    #[error("its driver is out of reach")]
+    DriverAbsent,
+}
+
+/// Why an application is not let in.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error(transparent)]
+    Conf(#[from] ConfError),
+    #[error("spark.apportion.tenant (or submit's --tenant) is {tenant:?}, but no such tenant is configured")]
+    UnknownTenant { tenant: String },
+    #[error("an executor of {size} can never fit {cap}: lower {settings}")]
+    ExecutorTooLarge { size: Amount, cap: Cap, settings: String },
+    #[error(
+        "spark.shuffle.service.enabled is true, but this cluster's hosts run no shuffle service. Set it to false \
+         and rely on spark.dynamicAllocation.shuffleTracking.enabled or on decommissioning \
+         (spark.decommission.enabled and spark.storage.decommission.enabled), or have the operator run the \
+         service and set cluster.shuffle_service = true"
+    )]
+    NoShuffleService,
+    #[error(
+        "spark.master names the coordinator, but it launches no executors (cluster.adapter = \"none\"). \
+         Set spark.master to your own cluster"
+    )]
+    NoAdapter,
+    #[error("the coordinator has ended this application, so its driver cannot return")]
+    Ended,
+}
+
+/// Why an application is over.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum EndReason {
+    #[error("its driver finished")]
+    Finished,
+    #[error("its driver was out of reach for {0}")]
+    Orphaned(Millis),
+    #[error("executors failed to start {attempts} times in a row. The last one: {last}")]
+    LaunchesFailed { attempts: u32, last: Exit },
+    #[error("the cluster manager will never accept its executors: {0}")]
+    LaunchInvalid(String),
+    #[error("resource profile {0} cannot be used: {1}")]
+    BadProfile(ProfileId, Refusal),
+    #[error("it has more than {limit} {what}")]
+    OverLimit { what: &'static str, limit: u64 },
+}
+
+/// Something that the application's owner should know. Each is sent once.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Warning {
+    #[error(
+        "nothing but the cluster's size limits this application: set spark.dynamicAllocation.maxExecutors, \
+         or have the operator give its tenant a max"
+    )]
+    NoMaximum,
+    #[error(
+        "spark.executor.instances raises the initial number of executors to {0}, although dynamic allocation \
+         is on; unset it to start smaller"
+    )]
+    InstancesRaiseStart(u32),
+    #[error(
+        "cached data keeps {0} idle executor(s) that would otherwise leave: unpersist it, or set \
+         spark.dynamicAllocation.cachedExecutorIdleTimeout"
+    )]
+    CacheKeepsExecutors(usize),
+}
+
+/// How a container ended.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Exit {
+    pub cause: ExitCause,
+    pub code: Option<i32>,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ExitCause {
+    /// It exited with status 0.
+    Completed,
+    Failed,
+    OutOfMemory,
+    /// Something outside the application stopped it.
+    Evicted,
+    /// It is gone, and nothing says why.
+    Vanished,
+}
+
+impl Exit {
+    pub fn new(cause: ExitCause, message: impl Into<String>) -> Self {
+        Self { cause, code: None, message: message.into() }
+    }
+
+    /// Whether Spark should count the executor's tasks as failed. As in Spark, an unexplained loss counts:
+    /// a task that kills its executors must not be retried for ever.
+    pub fn caused_by_application(&self) -> bool {
+        self.cause != ExitCause::Evicted
+    }
+}
+
+/// Why a launch certainly created nothing. A launch of unknown outcome is not reported: it is repeated.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LaunchError {
+    /// It may work later, as when a quota is full.
+    #[error("{0}")]
+    Refused(String),
+    /// It will never work.
+    #[error("{0}")]
+    Invalid(String),
+}

@@ -1,0 +1,32 @@
+//! Who an application is.
+
+use serde::{Deserialize, Serialize};
+
+use crate::conf::SparkConf;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    /// The coordinator's adapter launches the executors.
+    #[default]
+    Managed,
+    /// The application's own cluster manager does, up to a total that the coordinator grants.
+    Attached,
+}
+
+/// What a driver says of itself when it connects. All of it is stored, so it holds no secret.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Registration {
+    /// Spark's application id.
+    pub spark_id: String,
+    pub attempt: String,
+    pub name: String,
+    pub user: String,
+    pub tenant: String,
+    pub mode: Mode,
+    pub conf: SparkConf,
+    /// Shuffle files go to storage that outlives the executors.
+    pub remote_shuffle: bool,
+    /// A hash of the driver's resume token, by which it is known when it returns.
+    pub resume_key: String,
+}

@@ -1,0 +1,179 @@
+//! Amounts of executors, cores, memory and named resources.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::{Add, Mul, Sub};
+
+use serde::{Deserialize, Serialize};
+
+use crate::units::Mib;
+
+const EXECUTORS: &str = "executors";
+const CORES: &str = "cores";
+const MEMORY: &str = "memory";
+
+/// The three above, and up to five names such as `gpu`.
+pub const MAX_DIMENSIONS: usize = 8;
+
+/// The size of one executor's container.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shape {
+    pub cores: u32,
+    /// Heap, overhead, off-heap and PySpark memory together.
+    pub memory_mib: u64,
+    pub other: BTreeMap<String, u32>,
+}
+
+/// Amounts by resource name, as people write them. Memory is in MiB.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Amounts(pub BTreeMap<String, u64>);
+
+impl<const N: usize> From<[(&str, u64); N]> for Amounts {
+    fn from(amounts: [(&str, u64); N]) -> Self {
+        Self(amounts.into_iter().map(|(name, amount)| (name.to_owned(), amount)).collect())
+    }
+}
+
+impl Amounts {
+    pub fn get(&self, resource: &str) -> Option<u64> {
+        self.0.get(resource).copied()
+    }
+}
+
+impl fmt::Display for Amounts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let each = self.0.iter().map(|(name, &amount)| Amount::new(name, amount).to_string());
+        f.write_str(&each.collect::<Vec<_>>().join(", "))
+    }
+}
+
+/// An amount of one resource, such as "4g memory".
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Amount {
+    pub resource: String,
+    pub amount: u64,
+}
+
+impl Amount {
+    pub fn new(resource: &str, amount: u64) -> Self {
+        Self { resource: resource.to_owned(), amount }
+    }
+}
+
+impl fmt::Display for Amount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.resource.as_str(), self.amount) {
+            (MEMORY, mib) => write!(f, "{} memory", Mib(mib)),
+            (EXECUTORS, 1) => write!(f, "1 executor"),
+            (CORES, 1) => write!(f, "1 core"),
+            (name, amount) => write!(f, "{amount} {name}"),
+        }
+    }
+}
+
+/// Which resource each place of a [`Resources`] stands for.
+#[derive(Clone, Debug)]
+pub struct Dimensions(Vec<String>);
+
+impl Dimensions {
+    /// `None` if there are too many names.
+    pub fn new<'a>(names: impl IntoIterator<Item = &'a String>) -> Option<Self> {
+        let mut all = [EXECUTORS, CORES, MEMORY].map(String::from).to_vec();
+        for name in names {
+            if !all.contains(name) {
+                all.push(name.clone());
+            }
+        }
+        (all.len() <= MAX_DIMENSIONS).then_some(Self(all))
+    }
+
+    fn vector(&self, unlisted: u64, amount: impl Fn(&str) -> Option<u64>) -> Resources {
+        Resources(std::array::from_fn(|at| self.0.get(at).and_then(|name| amount(name)).unwrap_or(unlisted)))
+    }
+
+    /// Only what is listed is capped.
+    pub fn cap(&self, max: &Amounts) -> Resources {
+        self.vector(u64::MAX, |name| max.get(name))
+    }
+
+    pub fn size_of(&self, shape: &Shape) -> Resources {
+        self.vector(0, |name| match name {
+            EXECUTORS => Some(1),
+            CORES => Some(shape.cores.into()),
+            MEMORY => Some(shape.memory_mib),
+            name => shape.other.get(name).map(|&amount| amount.into()),
+        })
+    }
+
+    pub fn amounts(&self, resources: Resources) -> Amounts {
+        Amounts(self.0.iter().cloned().zip(resources.0).collect())
+    }
+
+    pub fn amount(&self, resources: Resources, dimension: usize) -> Amount {
+        Amount::new(&self.0[dimension], resources.0[dimension])
+    }
+}
+
+/// What the ledger counts in. Arithmetic saturates.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Resources([u64; MAX_DIMENSIONS]);
+
+impl Resources {
+    pub const ZERO: Self = Self([0; MAX_DIMENSIONS]);
+    pub const UNLIMITED: Self = Self([u64::MAX; MAX_DIMENSIONS]);
+
+    fn zip(self, other: Self, combine: impl Fn(u64, u64) -> u64) -> Self {
+        Self(std::array::from_fn(|at| combine(self.0[at], other.0[at])))
+    }
+
+    pub fn least(self, other: Self) -> Self {
+        self.zip(other, u64::min)
+    }
+
+    /// The first dimension in which `self` is more than `room`.
+    pub fn exceeds(self, room: Self) -> Option<usize> {
+        (0..MAX_DIMENSIONS).find(|&at| self.0[at] > room.0[at])
+    }
+
+    pub fn fits(self, room: Self) -> bool {
+        self.exceeds(room).is_none()
+    }
+
+    /// How many of `self` fit in `room`.
+    pub fn times_in(self, room: Self) -> u64 {
+        room.zip(self, |room, each| room.checked_div(each).unwrap_or(u64::MAX))
+            .0
+            .into_iter()
+            .fold(u64::MAX, u64::min)
+    }
+
+    /// The largest fraction of any capped resource, or the number of executors where nothing is capped.
+    pub fn dominant_share(self, cap: Self) -> f64 {
+        let capped = self.0.into_iter().zip(cap.0).filter(|&(_, cap)| cap != u64::MAX);
+        capped.map(|(used, cap)| used as f64 / cap.max(1) as f64).reduce(f64::max).unwrap_or(self.0[0] as f64)
+    }
+}
+
+impl Add for Resources {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        self.zip(other, u64::saturating_add)
+    }
+}
+
+impl Sub for Resources {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self.zip(other, u64::saturating_sub)
+    }
+}
+
+impl Mul<u32> for Resources {
+    type Output = Self;
+
+    fn mul(self, count: u32) -> Self {
+        Self(self.0.map(|each| each.saturating_mul(count.into())))
+    }
+}
