@@ -1,0 +1,40 @@
+# Set-up that scripts/demo and scripts/test share. Everything is installed under .tools, which git ignores.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+tools=$root/.tools
+target=${CARGO_TARGET_DIR:-$root/target}
+spark4=4.3.0
+spark3=3.5.10
+
+# Names everything that is missing, not only the first.
+require_tools() {
+  local missing=() java_bin=${JAVA_HOME:+$JAVA_HOME/bin/} version
+  [[ $(uname) == Linux ]] || missing+=("Linux")
+  command -v cargo >/dev/null || missing+=("Rust 1.94 or later (cargo)")
+  command -v cc >/dev/null || missing+=("a C compiler (cc)")
+  version=$("${java_bin}javac" -version 2>&1 | sed -n 's/^javac \([0-9]*\).*/\1/p') || true
+  ((${version:-0} >= 17)) || missing+=("a JDK, 17 or later (javac)")
+  python3 -c 'import ensurepip, sys, venv; sys.exit(sys.version_info < (3, 10))' 2>/dev/null ||
+    missing+=("Python 3.10 or later, with its venv module (python3)")
+  if ((${#missing[@]})); then
+    printf 'missing: %s\n' "${missing[@]}" >&2
+    exit 1
+  fi
+}
+
+# install_python NAME PACKAGE... makes a private environment in .tools/NAME.
+install_python() {
+  local folder=$tools/$1
+  shift
+  [[ $(cat "$folder/installed" 2>/dev/null) == "$*" ]] && return
+  echo "Installing $* in $folder" >&2
+  python3 -m venv --clear "$folder"
+  "$folder/bin/pip" install --quiet --disable-pip-version-check "$@" >&2
+  echo "$*" >"$folder/installed"
+}
+
+# Prints the SPARK_HOME of a private PySpark.
+install_spark() {
+  install_python "spark-$1" "pyspark==$1" || exit
+  "$tools/spark-$1/bin/python" -c 'import pyspark; print(pyspark.__path__[0])'
+}

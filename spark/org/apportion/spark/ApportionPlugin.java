@@ -1,0 +1,45 @@
+package org.apportion.spark;
+
+import java.util.Arrays;
+import java.util.stream.Collectors;
+import org.apache.spark.SparkContext;
+import org.apache.spark.api.plugin.DriverPlugin;
+import org.apache.spark.api.plugin.ExecutorPlugin;
+import org.apache.spark.api.plugin.SparkPlugin;
+import org.apache.spark.scheduler.cluster.CoarseGrainedClusterMessages.RetrieveSparkAppConfig;
+import org.apache.spark.scheduler.cluster.CoarseGrainedSchedulerBackend;
+import scala.reflect.ClassTag$;
+
+/** Attached mode's way in: list this class in {@code spark.plugins}. */
+public final class ApportionPlugin implements SparkPlugin {
+  private static final String PLUGINS = "spark.plugins";
+
+  public ApportionPlugin() {}
+
+  @Override
+  public DriverPlugin driverPlugin() {
+    return new AttachedCluster();
+  }
+
+  @Override
+  public ExecutorPlugin executorPlugin() {
+    return null;
+  }
+
+  /**
+   * Executors do not have this jar, and would fail on a plugin that they cannot load. Spark fixes their
+   * configuration when the first one asks for it, so this asks first, with the plugin left out for that moment.
+   */
+  static void hideFromExecutors(SparkContext sc) {
+    if (!sc.conf().contains(PLUGINS)) {
+      return;
+    }
+    String all = sc.conf().get(PLUGINS);
+    sc.conf().set(PLUGINS, Arrays.stream(all.split(","))
+        .filter(plugin -> !plugin.trim().equals(ApportionPlugin.class.getName()))
+        .collect(Collectors.joining(",")));
+    CoarseGrainedSchedulerBackend backend = (CoarseGrainedSchedulerBackend) sc.schedulerBackend();
+    backend.driverEndpoint().askSync(new RetrieveSparkAppConfig(0), ClassTag$.MODULE$.Object());
+    sc.conf().set(PLUGINS, all);
+  }
+}

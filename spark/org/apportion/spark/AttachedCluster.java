@@ -1,0 +1,93 @@
+package org.apportion.spark;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.util.Collections;
+import java.util.HashMap;
+import java.util.Map;
+import org.apache.spark.ExecutorAllocationManager;
+import org.apache.spark.SparkConf;
+import org.apache.spark.SparkContext;
+import org.apache.spark.api.plugin.DriverPlugin;
+import org.apache.spark.api.plugin.PluginContext;
+
+/** Attached mode: the application keeps its own cluster manager, and asks it for what the coordinator grants. */
+final class AttachedCluster implements DriverPlugin, Cluster {
+  /**
+   * Holds the application at no executors until it has a grant. With dynamic allocation off, a standalone Master
+   * would give it every free core as it registers.
+   */
+  private static final String[][] WHILE_STARTING = {
+    {Takeover.DYNAMIC, "true"},
+    {"spark.dynamicAllocation.minExecutors", "0"},
+    {"spark.dynamicAllocation.initialExecutors", "0"},
+    {"spark.dynamicAllocation.shuffleTracking.enabled", "true"},
+    {"spark.executor.instances", "0"},
+  };
+
+  private final Locality locality = new Locality();
+  private SparkContext sc;
+  private SparkConf usersConf;
+  private Session session;
+
+  @Override
+  public Map<String, String> init(SparkContext context, PluginContext plugin) {
+    if (context.isLocal()) {
+      Session.LOG.warn("Apportion has nothing to allocate: master {} runs tasks in the driver.", context.master());
+    } else if (!context.master().startsWith(ManagedClusterManager.MASTER_PREFIX)) {
+      sc = context;
+      usersConf = Takeover.usersConf(sc);
+      for (String[] setting : WHILE_STARTING) {
+        sc.conf().set(setting[0], setting[1]);
+      }
+    }
+    return Collections.emptyMap();
+  }
+
+  /** The first call that comes when the backend has started. */
+  @Override
+  public void registerMetrics(String applicationId, PluginContext plugin) {
+    if (sc == null) {
+      return;
+    }
+    ExecutorAllocationManager sparks = sc.executorAllocationManager().get();
+    sparks.stop();
+    sc.removeSparkListener(sparks.listener());
+    sc.removeSparkListener(sparks.executorMonitor());
+    for (String[] setting : WHILE_STARTING) {
+      if (usersConf.contains(setting[0])) {
+        sc.conf().set(setting[0], usersConf.get(setting[0]));
+      } else {
+        sc.conf().remove(setting[0]);
+      }
+    }
+    Takeover.turnOffSparksFlag(sc, usersConf);
+    ApportionPlugin.hideFromExecutors(sc);
+    sc.listenerBus().addToManagementQueue(locality);
+    session = new Session(sc, usersConf, this);
+  }
+
+  @Override
+  public void shutdown() {
+    if (session != null) {
+      session.stop();
+    }
+  }
+
+  @Override
+  public void describe(ObjectNode hello) {
+    hello.put("mode", "MODE_ATTACHED");
+  }
+
+  @Override
+  public boolean apply(JsonNode grant) {
+    Map<Integer, Integer> totals = new HashMap<>();
+    JsonNode executors = grant.path("executors");
+    executors.fieldNames().forEachRemaining(id -> totals.put(Integer.valueOf(id), executors.get(id).asInt()));
+    Object[] request = {Internals.map(totals), Internals.map(locality.tasks()), Internals.map(locality.hosts())};
+    if (!(Boolean) Internals.call(sc.schedulerBackend(), "requestTotalExecutors", request)) {
+      throw new IllegalStateException("the cluster manager did not accept the new total");
+    }
+    return true;
+  }
+}

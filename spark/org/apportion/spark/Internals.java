@@ -1,0 +1,101 @@
+package org.apportion.spark;
+
+import java.lang.reflect.Field;
+import java.lang.reflect.InvocationTargetException;
+import java.lang.reflect.Method;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+
+/**
+ * Reaches into Scala and Spark in ways that work on Scala 2.12 and 2.13 alike.
+ *
+ * <p>{@code Seq} is a different class in each, so any method that takes or returns one is called by name.
+ */
+final class Internals {
+  private Internals() {}
+
+  static Object call(Object target, String name, Object... arguments) {
+    for (Method method : target.getClass().getMethods()) {
+      if (method.getName().equals(name) && method.getParameterCount() == arguments.length) {
+        try {
+          return method.invoke(target, arguments);
+        } catch (InvocationTargetException e) {
+          throw new IllegalStateException(e.getCause());
+        } catch (IllegalAccessException e) {
+          throw unsupported(target, name, e);
+        }
+      }
+    }
+    throw unsupported(target, name, null);
+  }
+
+  static Object get(Object target, Class<?> owner, String name) {
+    try {
+      return field(owner, name).get(target);
+    } catch (ReflectiveOperationException e) {
+      throw unsupported(target, name, e);
+    }
+  }
+
+  static void set(Object target, Class<?> owner, String name, Object value) {
+    try {
+      field(owner, name).set(target, value);
+    } catch (ReflectiveOperationException e) {
+      throw unsupported(target, name, e);
+    }
+  }
+
+  private static Field field(Class<?> owner, String name) throws NoSuchFieldException {
+    Field field = owner.getDeclaredField(name);
+    field.setAccessible(true);
+    return field;
+  }
+
+  private static RuntimeException unsupported(Object target, String name, Exception cause) {
+    String version = org.apache.spark.package$.MODULE$.SPARK_VERSION();
+    String member = target.getClass().getName() + "." + name;
+    return new IllegalStateException("Apportion cannot use " + member + " in Spark " + version, cause);
+  }
+
+  /** Copies any Scala collection. */
+  @SuppressWarnings("unchecked")
+  static <T> List<T> list(Object collection) {
+    List<T> copy = new ArrayList<>();
+    scala.collection.Iterator<T> items = ((scala.collection.Iterable<T>) collection).iterator();
+    while (items.hasNext()) {
+      copy.add(items.next());
+    }
+    return copy;
+  }
+
+  /** Calls a method that returns a {@code Seq}. */
+  static <T> List<T> list(Object target, String method) {
+    return list(call(target, method));
+  }
+
+  @SuppressWarnings("unchecked")
+  static <T> scala.collection.immutable.List<T> seq(List<T> items) {
+    Object empty = scala.collection.immutable.Nil$.MODULE$;
+    scala.collection.immutable.List<T> seq = (scala.collection.immutable.List<T>) empty;
+    for (T item : items) {
+      seq = new scala.collection.immutable.$colon$colon<>(item, seq);
+    }
+    return seq;
+  }
+
+  /** An immutable Scala map. Maps among its values are converted too. */
+  static Object map(Map<?, ?> entries) {
+    Object map = scala.collection.immutable.Map$.MODULE$.empty();
+    for (Map.Entry<?, ?> entry : entries.entrySet()) {
+      Object value = entry.getValue();
+      map = call(map, "updated", entry.getKey(), value instanceof Map ? map((Map<?, ?>) value) : value);
+    }
+    return map;
+  }
+
+  /** An executor's id as the protocol has it, or -1 for "driver" and "fallback". */
+  static int executorNumber(String id) {
+    return !id.isEmpty() && Character.isDigit(id.charAt(0)) ? Integer.parseInt(id) : -1;
+  }
+}

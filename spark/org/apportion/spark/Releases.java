@@ -1,0 +1,97 @@
+package org.apportion.spark;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Set;
+import org.apache.spark.SparkContext;
+import org.apache.spark.scheduler.ExecutorDecommissionInfo;
+import org.apache.spark.scheduler.TaskSchedulerImpl;
+import org.apache.spark.scheduler.cluster.CoarseGrainedSchedulerBackend;
+import scala.Option;
+import scala.Tuple2;
+
+/** Answers the coordinator's requests for executors. */
+final class Releases {
+  private static final int TRIES = 5;
+  private static final long PAUSE_MS = 20;
+
+  private final TaskSchedulerImpl scheduler;
+  private final CoarseGrainedSchedulerBackend backend;
+  private final Cluster cluster;
+  private final Reporter reporter;
+  private final Sender sender;
+
+  Releases(SparkContext sc, Cluster cluster, Reporter reporter, Sender sender) {
+    scheduler = (TaskSchedulerImpl) sc.taskScheduler();
+    backend = (CoarseGrainedSchedulerBackend) sc.schedulerBackend();
+    this.cluster = cluster;
+    this.reporter = reporter;
+    this.sender = sender;
+  }
+
+  ObjectNode answer(JsonNode release) throws InterruptedException {
+    List<String> asked = new ArrayList<>();
+    release.path("executors").forEach(id -> asked.add(id.asText()));
+    String mode = release.path("mode").asText();
+    Set<String> accepted = new HashSet<>();
+    if (mode.equals("RELEASE_MODE_IF_IDLE")) {
+      asked.stream().filter(cluster::cancelStart).forEach(accepted::add);
+      accepted.addAll(releaseIfIdle(asked, release.path("nextTask").asLong()));
+    } else if (mode.equals("RELEASE_MODE_DECOMMISSION")) {
+      accepted.addAll(decommission(asked));
+    }
+    ObjectNode answer = Json.object().put("mode", mode);
+    asked.forEach(id -> answer.withArray(accepted.contains(id) ? "accepted" : "declined").add(Integer.parseInt(id)));
+    return answer;
+  }
+
+  /**
+   * Being idle now is not enough. A task that came and went after the coordinator decided may have left shuffle
+   * files behind, so an executor that has had any task from {@code nextTask} on stays.
+   */
+  private List<String> releaseIfIdle(List<String> asked, long nextTask) throws InterruptedException {
+    for (int attempt = 0; attempt < TRIES && sender.coordinatorKnewAllBefore(nextTask); attempt++) {
+      synchronized (scheduler) {
+        Set<String> justBusy = executorsOfUnreportedTasks(nextTask);
+        if (justBusy != null) {
+          List<String> idle = new ArrayList<>(asked);
+          idle.removeIf(id -> justBusy.contains(id) || reporter.lastTaskOn(id) >= nextTask || !isRegistered(id));
+          // Neither lowers the requested total nor forces: Spark skips any that is running a task.
+          return idle.isEmpty()
+              ? idle
+              : Internals.list(Internals.call(backend, "killExecutors", Internals.seq(idle), false, false, false));
+        }
+      }
+      Thread.sleep(PAUSE_MS);
+    }
+    return Collections.emptyList();
+  }
+
+  private boolean isRegistered(String id) {
+    return backend.getExecutorResourceProfileId(id) >= 0;
+  }
+
+  /** Where the tasks ran whose start the listener has not seen yet, or null if one is over and nothing says where. */
+  private Set<String> executorsOfUnreportedTasks(long from) {
+    Set<String> executors = new HashSet<>();
+    for (long task = Math.max(from, reporter.nextTask()); task < scheduler.nextTaskId().get(); task++) {
+      Option<String> executor = scheduler.taskIdToExecutorId().get(task);
+      if (executor.isEmpty()) {
+        return null;
+      }
+      executors.add(executor.get());
+    }
+    return executors;
+  }
+
+  /** All in one call, so that none of them is chosen as a peer for another's blocks. */
+  private List<String> decommission(List<String> asked) {
+    ExecutorDecommissionInfo why = new ExecutorDecommissionInfo("released by Apportion", Option.empty());
+    Object executors = asked.stream().filter(this::isRegistered).map(id -> new Tuple2<>(id, why)).toArray(Tuple2<?, ?>[]::new);
+    return Internals.list(Internals.call(backend, "decommissionExecutors", executors, false, false));
+  }
+}

@@ -1,0 +1,177 @@
+package org.apportion.spark;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.io.IOException;
+import java.util.concurrent.TimeUnit;
+import org.apache.spark.SparkConf;
+import org.apache.spark.SparkContext;
+import org.apache.spark.scheduler.TaskSchedulerImpl;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** One application's conversation with the coordinator: starts the agent, and does what comes back from it. */
+final class Session {
+  static final Logger LOG = LoggerFactory.getLogger("org.apportion.spark.Apportion");
+
+  private static final long RESTART_PAUSE_MS = 1000;
+  private static final long STOP_WAIT_MS = 3000;
+
+  private final SparkContext sc;
+  private final Cluster cluster;
+  private final ObjectNode hello;
+  private final Outbox outbox = new Outbox();
+  private final Sender sender;
+  private final Releases releases;
+  private final Thread senderThread;
+
+  private volatile boolean stopped;
+  private volatile int defaultParallelism;
+  private String lastWait = "";
+
+  /** Returns once the application is admitted. A refusal is thrown, which fails the context's creation. */
+  Session(SparkContext sc, SparkConf usersConf, Cluster cluster) {
+    this.sc = sc;
+    this.cluster = cluster;
+    Takeover.keepUsersBehaviour(sc, usersConf);
+    Executions executions = new Executions();
+    Reporter reporter = new Reporter(sc, outbox, executions);
+    sender = new Sender(sc, outbox, reporter, executions);
+    releases = new Releases(sc, cluster, reporter, sender);
+    hello = Hello.of(sc, usersConf, cluster);
+
+    Agent agent;
+    try {
+      agent = startAgent();
+      String first = agent.readLine();
+      if (first == null) {
+        throw new IOException("it ended before the coordinator answered");
+      }
+      JsonNode answer = Json.MAPPER.readTree(first);
+      if (answer.has("refusal")) {
+        throw new IllegalStateException("Apportion cannot start this application: " + messageOf(answer, "refusal"));
+      }
+      handle(answer);
+    } catch (IOException | InterruptedException e) {
+      throw new IllegalStateException("Apportion cannot run its agent: " + e.getMessage(), e);
+    }
+    hello.put("returning", true);
+    reporter.attach();
+    senderThread = daemon("sender", sender);
+    daemon("receiver", () -> receive(agent));
+  }
+
+  static Thread daemon(String name, Runnable work) {
+    Thread thread = new Thread(work, "apportion-" + name);
+    thread.setDaemon(true);
+    thread.start();
+    return thread;
+  }
+
+  int defaultParallelism() {
+    return defaultParallelism;
+  }
+
+  void stop() {
+    stopped = true;
+    sender.stop();
+    try {
+      senderThread.join(STOP_WAIT_MS);
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+    }
+  }
+
+  private Agent startAgent() throws IOException {
+    Agent agent = new Agent(Json.oneOf("hello", hello));
+    sender.use(agent);
+    return agent;
+  }
+
+  private void receive(Agent first) {
+    for (Agent agent = first; !stopped; agent = null) {
+      try {
+        if (agent == null) {
+          LOG.warn("The Apportion agent has died; starting another. The application keeps its executors.");
+          agent = startAgent();
+        }
+        for (String line = agent.readLine(); line != null && !stopped; line = agent.readLine()) {
+          handleOrLog(Json.MAPPER.readTree(line));
+        }
+      } catch (IOException e) {
+        LOG.warn("Cannot use the Apportion agent: {}", e.toString());
+      }
+      sleep(RESTART_PAUSE_MS);
+    }
+  }
+
+  private void handleOrLog(JsonNode message) {
+    try {
+      handle(message);
+    } catch (Exception e) { // Scala throws checked exceptions without declaring them.
+      if (!sc.isStopped()) {
+        LOG.warn("Cannot carry out the coordinator's " + message.fieldNames().next(), e);
+      }
+    }
+  }
+
+  private void handle(JsonNode message) throws InterruptedException {
+    if (message.has("welcome")) {
+      defaultParallelism = message.get("welcome").path("defaultParallelism").asInt();
+      LOG.info("Connected to Apportion as application {}", message.get("welcome").path("application").asText());
+      sender.requestSnapshot();
+    } else if (message.has("resync")) {
+      sender.requestSnapshot();
+    } else if (message.has("grant")) {
+      applyGrant(message.get("grant"));
+    } else if (message.has("release")) {
+      outbox.answer("releaseAnswer", releases.answer(message.get("release")));
+    } else if (message.has("executorsLost")) {
+      message.get("executorsLost").path("executors").forEach(cluster::lose);
+    } else if (message.has("warning")) {
+      LOG.warn("Apportion: {}", messageOf(message, "warning"));
+    } else if (message.has("refusal")) {
+      fail("Apportion: " + messageOf(message, "refusal"));
+    }
+  }
+
+  private static String messageOf(JsonNode parent, String field) {
+    return parent.path(field).path("message").asText();
+  }
+
+  private void applyGrant(JsonNode grant) {
+    String wait = messageOf(grant, "wait");
+    if (!wait.isEmpty() && !wait.equals(lastWait)) {
+      LOG.info("Waiting for more executors: {}", wait);
+    }
+    lastWait = wait;
+    if (cluster.apply(grant)) {
+      outbox.answer("grantApplied", Json.object().set("generation", grant.get("generation")));
+    }
+  }
+
+  /** Fails the running jobs with {@code reason}, and then stops the context, which can get no more executors. */
+  private void fail(String reason) {
+    stopped = true;
+    LOG.error(reason);
+    try {
+      ((TaskSchedulerImpl) sc.taskScheduler()).error(reason);
+    } catch (Exception noJobRuns) {
+      LOG.debug("No job to fail", noJobRuns);
+    }
+    // Stopping at once would fail the jobs first, with a reason that says nothing.
+    long deadline = System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(STOP_WAIT_MS);
+    while (!sc.dagScheduler().activeJobs().isEmpty() && System.nanoTime() - deadline < 0) {
+      sleep(20);
+    }
+    sc.stopInNewThread();
+  }
+
+  private static void sleep(long millis) {
+    try {
+      Thread.sleep(millis);
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+    }
+  }
+}

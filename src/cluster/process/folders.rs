@@ -1,0 +1,104 @@
+//! Where executors keep their files: `ROOT/CLUSTER-APPLICATION/EXECUTOR/`.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use apportion_engine::{AppId, ContainerId, ExecutorId};
+
+/// Written in an application's folder when it ends. Its age is the age of the logs.
+const ENDED: &str = "ended";
+
+#[derive(Clone)]
+pub struct Folders {
+    pub root: PathBuf,
+    pub cluster_id: String,
+}
+
+#[derive(Clone)]
+pub struct ExecutorFolder(PathBuf);
+
+impl ExecutorFolder {
+    pub fn log(&self) -> PathBuf {
+        self.0.join("executor.log")
+    }
+
+    /// Exists while the process may be running.
+    pub fn identity(&self) -> PathBuf {
+        self.0.join("process.json")
+    }
+
+    pub fn options(&self) -> PathBuf {
+        self.0.join("java-options")
+    }
+
+    /// The working directory, which also holds shuffle files and cached blocks.
+    pub fn work(&self) -> PathBuf {
+        self.0.join("work")
+    }
+
+    /// Leaves the log, and the working directory if `keep_work`.
+    pub fn tidy(&self, keep_work: bool) {
+        // Any of them may be gone already, and the rest goes with the log in the end.
+        let _ = fs::remove_file(self.identity());
+        let _ = fs::remove_file(self.options());
+        if !keep_work {
+            let _ = fs::remove_dir_all(self.work());
+        }
+    }
+}
+
+impl Folders {
+    fn of_application(&self, app: AppId) -> PathBuf {
+        self.root.join(format!("{}-{app}", self.cluster_id))
+    }
+
+    pub fn of(&self, container: ContainerId) -> ExecutorFolder {
+        ExecutorFolder(self.of_application(container.app).join(container.executor.to_string()))
+    }
+
+    fn applications(&self) -> io::Result<Vec<AppId>> {
+        let number = |name: &String| name.strip_prefix(&self.cluster_id)?.strip_prefix('-')?.parse().ok();
+        Ok(names_in(&self.root)?.iter().filter_map(number).map(AppId).collect())
+    }
+
+    fn containers_of(&self, app: AppId) -> io::Result<Vec<ContainerId>> {
+        let executors = names_in(&self.of_application(app))?.into_iter().filter_map(|name| name.parse().ok());
+        Ok(executors.map(|number| ContainerId { app, executor: ExecutorId(number) }).collect())
+    }
+
+    /// The containers whose process may be running.
+    pub fn recorded(&self) -> io::Result<Vec<ContainerId>> {
+        let mut recorded = Vec::new();
+        for app in self.applications()? {
+            recorded
+                .extend(self.containers_of(app)?.into_iter().filter(|&id| self.of(id).identity().exists()));
+        }
+        Ok(recorded)
+    }
+
+    pub fn mark_ended(&self, app: AppId) -> io::Result<()> {
+        let containers = self.containers_of(app)?;
+        containers.iter().for_each(|&container| self.of(container).tidy(false));
+        if containers.is_empty() { Ok(()) } else { fs::write(self.of_application(app).join(ENDED), "") }
+    }
+
+    pub fn remove_logs_older_than(&self, retention: Duration) -> io::Result<()> {
+        for folder in self.applications()?.into_iter().map(|app| self.of_application(app)) {
+            let ended = fs::metadata(folder.join(ENDED)).and_then(|marker| marker.modified());
+            if ended.is_ok_and(|ended| ended.elapsed().is_ok_and(|age| age > retention)) {
+                fs::remove_dir_all(folder)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn names_in(folder: &Path) -> io::Result<Vec<String>> {
+    match fs::read_dir(folder) {
+        Ok(entries) => entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect(),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,80 @@
+//! Values that need more care than the `config` crate takes: it reads `2.5` and `"yes"` as integers.
+
+use std::collections::BTreeMap;
+use std::net::{SocketAddr, ToSocketAddrs};
+
+use apportion_engine::{Amounts, Millis, units};
+use serde::Deserialize;
+
+/// A length of time, such as `90s`.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Span(pub Millis);
+
+impl TryFrom<String> for Span {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let micros = units::parse_micros(&text, "").map_err(|error| format!("{text:?}: {error}"))?;
+        let millis = u64::try_from(micros / 1000).ok().filter(|&millis| millis > 0);
+        millis
+            .map(|millis| Self(Millis(millis)))
+            .ok_or_else(|| format!("{text:?}: expected a time of 1ms or more"))
+    }
+}
+
+/// `host:port`.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub struct Address(pub SocketAddr);
+
+impl TryFrom<String> for Address {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let first = text.trim().to_socket_addrs().ok().and_then(Iterator::min);
+        first.map(Self).ok_or_else(|| format!("{text:?}: expected an address such as 127.0.0.1:7450"))
+    }
+}
+
+/// A table such as `{ executors = 40, memory = "640g" }`.
+#[derive(Default, Deserialize)]
+#[serde(try_from = "BTreeMap<String, String>")]
+pub struct Quantities(pub Amounts);
+
+impl TryFrom<BTreeMap<String, String>> for Quantities {
+    type Error = String;
+
+    fn try_from(table: BTreeMap<String, String>) -> Result<Self, String> {
+        let quantity = |(name, text): (String, String)| {
+            if let Some(meant) = misspelling_of(&name) {
+                return Err(format!("unknown resource `{name}` (did you mean `{meant}`?)"));
+            }
+            let amount = match name.as_str() {
+                "memory" => units::parse_mib(&text, "").map_err(|error| error.to_string()),
+                _ => text.trim().parse::<u32>().map(u64::from).or(Err("expected a whole number".to_owned())),
+            };
+            amount
+                .map(|amount| (name.clone(), amount))
+                .map_err(|problem| format!("{name} is {text:?}: {problem}"))
+        };
+        Ok(Self(Amounts(table.into_iter().map(quantity).collect::<Result<_, _>>()?)))
+    }
+}
+
+/// Any name is a valid resource, so a typo would otherwise cap nothing, in silence.
+fn misspelling_of(name: &str) -> Option<&'static str> {
+    let lower = name.to_lowercase();
+    let meant = match lower.as_str() {
+        "cpu" | "cpus" | "vcore" | "vcores" | "vcpu" | "vcpus" => "cores",
+        "mem" | "ram" => "memory",
+        "instances" | "pods" | "containers" => "executors",
+        "gpus" => "gpu",
+        lower if lower.starts_with("memory") => "memory",
+        lower if lower.contains("executor") => "executors",
+        lower => ["executors", "cores", "memory", "gpu"].into_iter().find(|&known| {
+            lower == known || (known != "gpu" && strsim::damerau_levenshtein(lower, known) <= 2)
+        })?,
+    };
+    (meant != name).then_some(meant)
+}

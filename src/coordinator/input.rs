@@ -1,0 +1,103 @@
+//! How the rest of the service reaches the coordinator's task.
+
+use std::collections::BTreeSet;
+
+use apportion_engine::conf::ProfileRequest;
+use apportion_engine::model::{Event, Snapshot};
+use apportion_engine::output::{Message, ReleaseMode};
+use apportion_engine::reasons::{Exit, LaunchError, Refusal};
+use apportion_engine::{AppId, ContainerId, Engine, ExecutorId, ProfileId, Registration, Time};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::cluster::Template;
+
+/// One stream of one driver. A later stream of the same application replaces it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Connection {
+    pub app: AppId,
+    pub(super) serial: u64,
+}
+
+/// Closes when the stream is replaced, or when the driver has not read what it was sent.
+pub type Downlink = mpsc::Receiver<Box<Message>>;
+
+pub struct Hello {
+    pub registration: Registration,
+    pub returning: bool,
+    pub template: Template,
+    pub reply: oneshot::Sender<Result<(Connection, Downlink), Refusal>>,
+}
+
+/// What a driver says after its hello, in the engine's terms.
+#[derive(Debug)]
+pub enum Report {
+    Profile(ProfileId, ProfileRequest),
+    Events(Vec<Event>),
+    Snapshot(Box<Snapshot>),
+    ReleaseAnswer { mode: ReleaseMode, accepted: Vec<ExecutorId>, declined: Vec<ExecutorId> },
+    GrantApplied(u64),
+    Goodbye,
+    Disconnected,
+}
+
+type Task = Box<dyn FnOnce(Time, &mut Engine) + Send>;
+
+pub enum Input {
+    Hello(Box<Hello>),
+    Report(Connection, Report),
+    Launched(ContainerId, Result<(), LaunchError>),
+    Exit(ContainerId, Exit),
+    Listing { as_of: Time, containers: BTreeSet<ContainerId> },
+    Run(Task),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the coordinator is shutting down")]
+pub struct Stopped;
+
+#[derive(Clone)]
+pub struct Handle {
+    inputs: mpsc::Sender<Input>,
+    ready: watch::Receiver<bool>,
+}
+
+impl Handle {
+    pub(super) fn new(inputs: mpsc::Sender<Input>, ready: watch::Receiver<bool>) -> Self {
+        Self { inputs, ready }
+    }
+
+    /// Waits while the queue is full, which slows the sender and nobody else.
+    pub async fn send(&self, input: Input) -> Result<(), Stopped> {
+        self.inputs.send(input).await.or(Err(Stopped))
+    }
+
+    pub async fn hello(
+        &self,
+        registration: Registration,
+        returning: bool,
+        template: Template,
+    ) -> Result<Result<(Connection, Downlink), Refusal>, Stopped> {
+        let (reply, answer) = oneshot::channel();
+        self.send(Input::Hello(Box::new(Hello { registration, returning, template, reply }))).await?;
+        answer.await.or(Err(Stopped))
+    }
+
+    /// Runs `task` between two decisions, so it should be quick.
+    pub async fn with_engine<T: Send + 'static>(
+        &self,
+        task: impl FnOnce(Time, &mut Engine) -> T + Send + 'static,
+    ) -> Result<T, Stopped> {
+        let (reply, answer) = oneshot::channel();
+        self.send(Input::Run(Box::new(|now, engine| drop(reply.send(task(now, engine)))))).await?;
+        answer.await.or(Err(Stopped))
+    }
+
+    /// Whether new executors can be granted.
+    pub fn is_ready(&self) -> bool {
+        *self.ready.borrow() && !self.inputs.is_closed()
+    }
+
+    pub async fn stopped(&self) {
+        self.inputs.closed().await;
+    }
+}

@@ -1,0 +1,14 @@
+//! The Apportion service and its command line. The decisions themselves are in `apportion-engine`.
+
+pub mod agent;
+pub mod cli;
+pub mod cluster;
+pub mod config;
+pub mod coordinator;
+mod files;
+pub mod home;
+mod locate;
+mod secret;
+pub mod server;
+mod spark;
+pub mod store;

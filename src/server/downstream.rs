@@ -1,0 +1,65 @@
+//! From the engine's messages to the protocol's.
+
+use apportion_engine::output::{Message, ReleaseMode};
+use apportion_engine::reasons::Wait;
+use apportion_engine::{AppId, ExecutorId, Mode};
+use apportion_proto::session_response::Message as Down;
+use apportion_proto::{self as proto, WaitReason};
+
+pub fn message(app: AppId, message: Message) -> Down {
+    let numbers = |ids: Vec<ExecutorId>| ids.into_iter().map(|id| id.0).collect();
+    match message {
+        Message::Welcome { default_parallelism } => {
+            Down::Welcome(proto::Welcome { application: app.0, default_parallelism })
+        }
+        Message::Grant(grant) => Down::Grant(proto::Grant {
+            generation: grant.generation,
+            executors: grant.executors.into_iter().map(|(profile, count)| (profile.0, count)).collect(),
+            starting: numbers(grant.starting),
+            wait: grant.wait.as_ref().map(wait),
+        }),
+        Message::Release(release) => Down::Release(proto::Release {
+            mode: release_mode(release.mode).into(),
+            executors: numbers(release.executors),
+            next_task: release.next_task.0,
+        }),
+        Message::Lost(lost) => {
+            let executors = lost.into_iter().map(|(executor, exit)| proto::LostExecutor {
+                executor: executor.0,
+                exit_code: exit.code,
+                caused_by_application: exit.caused_by_application(),
+                message: exit.message,
+            });
+            Down::ExecutorsLost(proto::ExecutorsLost { executors: executors.collect() })
+        }
+        Message::Warning(warning) => Down::Warning(proto::Warning { message: warning.to_string() }),
+        Message::Ended(reason) => {
+            Down::Refusal(proto::Refusal { message: format!("the application is ended: {reason}") })
+        }
+    }
+}
+
+fn release_mode(mode: ReleaseMode) -> proto::ReleaseMode {
+    match mode {
+        ReleaseMode::IfIdle => proto::ReleaseMode::IfIdle,
+        ReleaseMode::Decommission => proto::ReleaseMode::Decommission,
+    }
+}
+
+pub fn mode(mode: Mode) -> proto::Mode {
+    match mode {
+        Mode::Managed => proto::Mode::Managed,
+        Mode::Attached => proto::Mode::Attached,
+    }
+}
+
+pub fn wait(wait: &Wait) -> proto::Wait {
+    let reason = match wait {
+        Wait::AtCap(cap) if cap.tenant.is_empty() => WaitReason::ClusterFull,
+        Wait::AtCap(_) => WaitReason::TenantAtMax,
+        Wait::Gang { .. } | Wait::GangAboveMax { .. } => WaitReason::Gang,
+        Wait::Backoff(_) => WaitReason::LaunchBackoff,
+        Wait::DriverAbsent => WaitReason::DriverAbsent,
+    };
+    proto::Wait { reason: reason.into(), message: wait.to_string() }
+}

@@ -1,0 +1,145 @@
+//! Just enough of spark-submit's command line to add to it without overriding what the user has set.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+/// spark-submit's options that take no value. All others take one.
+const SWITCHES: [&str; 8] =
+    ["--help", "-h", "--supervise", "--usage-error", "--verbose", "-v", "--version", "--load-spark-defaults"];
+
+/// Options that stand for a setting, and win over any other way of setting it.
+const SHORTHANDS: [(&str, &str); 8] = [
+    ("--master", "spark.master"),
+    ("--deploy-mode", "spark.submit.deployMode"),
+    ("--driver-class-path", "spark.driver.extraClassPath"),
+    ("--name", "spark.app.name"),
+    ("--num-executors", "spark.executor.instances"),
+    ("--executor-cores", "spark.executor.cores"),
+    ("--executor-memory", "spark.executor.memory"),
+    ("--total-executor-cores", "spark.cores.max"),
+];
+
+pub struct Submission {
+    arguments: Vec<OsString>,
+    /// Where the application's file stands. What follows it belongs to the application.
+    options_end: usize,
+    /// The settings that spark-submit will arrive at.
+    pub conf: BTreeMap<String, String>,
+}
+
+impl Submission {
+    pub fn parse(arguments: Vec<OsString>, defaults_file: &Path) -> Result<Self> {
+        let (options, options_end) = options(&arguments);
+        let values = |names: &'static [&str]| {
+            options.iter().filter(|(name, _)| names.contains(&name.as_str())).map(|(_, value)| value)
+        };
+
+        let mut files: Vec<_> =
+            values(&["--properties-file"]).next_back().map(PathBuf::from).into_iter().collect();
+        if (files.is_empty() || values(&["--load-spark-defaults"]).next().is_some()) && defaults_file.exists()
+        {
+            files.insert(0, defaults_file.to_owned());
+        }
+        files.extend(values(&["--extra-properties-file"]).map(PathBuf::from));
+        let mut conf = BTreeMap::new();
+        for file in files {
+            conf.extend(read_properties(&file).with_context(|| format!("cannot read {}", file.display()))?);
+        }
+        let pairs = values(&["--conf", "-c"]).filter_map(|pair| pair.split_once('='));
+        conf.extend(pairs.map(|(key, value)| (key.to_owned(), value.to_owned())));
+        for (option, value) in &options {
+            let setting = SHORTHANDS.iter().find(|(shorthand, _)| shorthand == option);
+            conf.extend(setting.map(|(_, key)| ((*key).to_owned(), value.clone())));
+        }
+        Ok(Self { arguments, options_end, conf })
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.conf.get(key).map(|value| value.trim()).filter(|value| !value.is_empty())
+    }
+
+    /// Adds an option after the user's, where it wins.
+    pub fn add(&mut self, option: &str, value: impl AsRef<OsStr>) {
+        self.arguments.splice(self.options_end..self.options_end, [option.into(), value.as_ref().to_owned()]);
+        self.options_end += 2;
+    }
+
+    pub fn into_arguments(self) -> Vec<OsString> {
+        self.arguments
+    }
+}
+
+/// The options with their values, and where they end.
+fn options(arguments: &[OsString]) -> (Vec<(String, String)>, usize) {
+    let text = |at: usize| arguments.get(at).map(|argument| argument.to_string_lossy().into_owned());
+    // The shells name themselves first, and their options follow.
+    let is_shell =
+        |first: String| matches!(first.as_str(), "pyspark-shell-main" | "sparkr-shell-main" | "run-example");
+    let (mut options, mut at) = (Vec::new(), usize::from(text(0).is_some_and(is_shell)));
+    while let Some(option) = text(at).filter(|argument| argument.starts_with('-')) {
+        if let Some((name, value)) = option.split_once('=').filter(|_| option.starts_with("--")) {
+            options.push((name.to_owned(), value.to_owned()));
+        } else if SWITCHES.contains(&option.as_str()) {
+            options.push((option, String::new()));
+        } else if let Some(value) = text(at + 1) {
+            options.push((option, value));
+            at += 1;
+        } else {
+            break; // spark-submit says that its value is missing.
+        }
+        at += 1;
+    }
+    (options, at)
+}
+
+fn read_properties(file: &Path) -> Result<BTreeMap<String, String>> {
+    let (bytes, mut properties) = (fs::read(file)?, BTreeMap::new());
+    let mut reader = java_properties::PropertiesIter::new_with_encoding(bytes.as_slice(), encoding_rs::UTF_8);
+    reader.read_into(|key, value| drop(properties.insert(key, value)))?;
+    Ok(properties)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(line: &str, defaults: &str) -> Submission {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("spark-defaults.conf");
+        fs::write(&file, defaults).unwrap();
+        Submission::parse(line.split_whitespace().map(OsString::from).collect(), &file).unwrap()
+    }
+
+    #[test]
+    fn an_option_beats_conf_which_beats_the_defaults_file() {
+        let defaults = "spark.master  yarn \r\nspark.plugins=a.B\r\n# spark.app.name x\r\n";
+        assert_eq!(parse("job.py", defaults).get("spark.master"), Some("yarn"));
+        assert_eq!(parse("job.py", defaults).get("spark.app.name"), None);
+        assert_eq!(parse("-c spark.master=k8s://a job.py", defaults).get("spark.master"), Some("k8s://a"));
+        assert_eq!(
+            parse("--master=local --conf spark.master=k8s://a job.py", defaults).get("spark.master"),
+            Some("local")
+        );
+    }
+
+    #[test]
+    fn a_properties_file_replaces_the_defaults_file() {
+        let submission = parse("--properties-file /dev/null job.py", "spark.master yarn");
+        assert_eq!(submission.get("spark.master"), None);
+    }
+
+    #[test]
+    fn the_applications_own_arguments_are_left_alone() {
+        let mut submission = parse("--verbose --class a.Main app.jar --master theirs", "");
+        assert_eq!(submission.get("spark.master"), None);
+        submission.add("--master", "ours");
+        assert_eq!(
+            submission.into_arguments(),
+            ["--verbose", "--class", "a.Main", "--master", "ours", "app.jar", "--master", "theirs"]
+        );
+    }
+}

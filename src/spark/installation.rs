@@ -1,0 +1,58 @@
+//! Finding Spark.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::home::variable;
+
+pub struct Installation {
+    pub home: PathBuf,
+    /// Scala's and Spark's, such as `2.13-4.0.1`.
+    pub version: String,
+    pub submit: PathBuf,
+}
+
+impl Installation {
+    /// From `SPARK_HOME`, or else from the `spark-submit` on `PATH`.
+    pub fn find() -> Result<Self> {
+        let (home, submit) = match variable("SPARK_HOME") {
+            Some(home) => (PathBuf::from(&home), Path::new(&home).join("bin/spark-submit")),
+            None => {
+                let submit = which::which("spark-submit").ok();
+                let submit = submit.context("no Spark found: set SPARK_HOME, or put spark-submit on PATH (`pip install pyspark` does)")?;
+                (home_of(&submit)?, submit)
+            }
+        };
+        let version = version_in(&home);
+        let version = version
+            .with_context(|| format!("{} has no jars/spark-core_*.jar: check SPARK_HOME", home.display()))?;
+        Ok(Self { home, version, submit })
+    }
+
+    pub fn defaults_file(&self) -> PathBuf {
+        variable("SPARK_CONF_DIR")
+            .map_or_else(|| self.home.join("conf"), PathBuf::from)
+            .join("spark-defaults.conf")
+    }
+}
+
+fn version_in(home: &Path) -> Option<String> {
+    fs::read_dir(home.join("jars")).ok()?.flatten().find_map(|jar| {
+        Some(jar.file_name().to_str()?.strip_prefix("spark-core_")?.strip_suffix(".jar")?.to_owned())
+    })
+}
+
+/// pip puts spark-submit in a `bin` of its own, beside a script that knows where the rest is.
+fn home_of(submit: &Path) -> Result<PathBuf> {
+    let submit = submit.canonicalize()?;
+    let finder = submit.with_file_name("find_spark_home.py");
+    if !finder.exists() {
+        return Ok(submit.ancestors().nth(2).unwrap_or(&submit).to_owned());
+    }
+    let found = Command::new(&finder).output().with_context(|| format!("cannot run {}", finder.display()))?;
+    ensure!(found.status.success(), "{} cannot find Spark: set SPARK_HOME", finder.display());
+    Ok(PathBuf::from(String::from_utf8(found.stdout)?.trim_end()))
+}
