@@ -33,8 +33,14 @@ install_python() {
   echo "$*" >"$folder/installed"
 }
 
-# Prints the SPARK_HOME of a private PySpark.
+# install_spark VERSION prints the SPARK_HOME of a private PySpark.
 install_spark() {
   install_python "spark-$1" "pyspark==$1" || exit
   "$tools/spark-$1/bin/python" -c 'import pyspark; print(pyspark.__path__[0])'
+}
+
+# The test of Spark Connect needs its client's libraries.
+install_connect_client() {
+  "$tools/spark-$spark4/bin/python" -c 'import grpc' 2>/dev/null ||
+    "$tools/spark-$spark4/bin/pip" install --quiet --disable-pip-version-check "pyspark[connect]==$spark4"
 }

@@ -1,0 +1,12 @@
+//! Stories about the engine, played against simulated drivers and a simulated cluster.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "test helpers")]
+
+mod admission;
+mod attached;
+mod caps;
+mod data;
+mod demand;
+mod driver;
+mod launches;
+mod restart;
+mod world;

@@ -1,0 +1,469 @@
+//! The engine among simulated drivers and a simulated cluster, on a clock that jumps to whatever is next.
+//!
+//! After every step the caps are checked against the containers that exist, not against the engine's books.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use apportion_engine::conf::{Profile, ProfileRequest};
+use apportion_engine::model::{Event, Status};
+use apportion_engine::output::{Effect, Message, Record};
+use apportion_engine::reasons::{EndReason, Exit, ExitCause, LaunchError, Refusal};
+use apportion_engine::status::ApplicationStatus;
+use apportion_engine::*;
+
+use crate::driver::{Driver, Work};
+
+pub fn tenant<const N: usize>(name: &str, max: [(&str, u64); N]) -> TenantSpec {
+    TenantSpec { name: name.to_owned(), max: max.into() }
+}
+
+/// Dynamic allocation is on unless `settings` say otherwise. A key with no `spark.` in front is one of its keys.
+pub fn application(tenant: &str, settings: &str) -> Registration {
+    let pairs = ["enabled=true"]
+        .into_iter()
+        .chain(settings.split_whitespace())
+        .map(|pair| pair.split_once('=').unwrap());
+    let key = |key: &str| {
+        if key.starts_with("spark.") { key.to_owned() } else { format!("spark.dynamicAllocation.{key}") }
+    };
+    Registration {
+        tenant: tenant.to_owned(),
+        conf: pairs.map(|(k, value)| (key(k), value)).collect(),
+        ..Registration::default()
+    }
+}
+
+pub fn attached(tenant: &str, settings: &str) -> Registration {
+    Registration { mode: Mode::Attached, ..application(tenant, settings) }
+}
+
+/// What the cluster manager does with a launch.
+#[derive(Clone, Default)]
+pub enum Launches {
+    #[default]
+    Work,
+    Crash,
+    Hang,
+    Fail(LaunchError),
+}
+
+pub struct Container {
+    pub profile: ProfileId,
+    registers_at: Time,
+    exits: Option<(Time, ExitCause)>,
+}
+
+pub struct World {
+    pub engine: Engine,
+    pub tenants: Tenants,
+    pub now: Time,
+    pub drivers: BTreeMap<AppId, Driver>,
+    pub containers: BTreeMap<ContainerId, Container>,
+    pub launches: Launches,
+    pub start_latency: Millis,
+    pub stop_latency: Millis,
+    /// When each launch was asked of the cluster manager.
+    pub launched: Vec<(Time, ContainerId)>,
+    stored: Recovered,
+    last_attached_executor: u32,
+}
+
+impl World {
+    pub fn new<const N: usize>(cluster_max: [(&str, u64); N], tenants: Vec<TenantSpec>) -> Self {
+        let tenants = Tenants::new(cluster_max.into(), tenants).unwrap();
+        Self {
+            engine: Engine::new(tenants.clone(), Options { shuffle_service: true, ..Options::default() }),
+            tenants,
+            now: Time(1_000_000),
+            drivers: BTreeMap::new(),
+            containers: BTreeMap::new(),
+            launches: Launches::Work,
+            start_latency: Millis::from_secs(2),
+            stop_latency: Millis::from_secs(1),
+            launched: Vec::new(),
+            stored: Recovered::default(),
+            last_attached_executor: 0,
+        }
+    }
+
+    /// One tenant, `etl`, on a cluster of this many executors.
+    pub fn of(executors: u64) -> Self {
+        Self::new([("executors", executors)], vec![tenant("etl", [])])
+    }
+
+    pub fn try_start(&mut self, mut registration: Registration) -> Result<AppId, Refusal> {
+        registration.resume_key = format!("key-{}", self.drivers.len());
+        let app = self.engine.handle_hello(self.now, registration.clone(), false)?;
+        let mut driver = Driver::default();
+        driver.shapes.insert(ProfileId::DEFAULT, Profile::default_of(&registration.conf).unwrap().shape);
+        (driver.registration, driver.connected) = (registration, true);
+        self.drivers.insert(app, driver);
+        self.settle();
+        Ok(app)
+    }
+
+    pub fn start(&mut self, registration: Registration) -> AppId {
+        self.try_start(registration).unwrap()
+    }
+
+    /// Starts an application of the tenant `etl` with one job.
+    pub fn run(&mut self, settings: &str, work: Work) -> AppId {
+        let app = self.start(application("etl", settings));
+        self.submit(app, work);
+        app
+    }
+
+    pub fn driver(&mut self, app: AppId) -> &mut Driver {
+        self.drivers.get_mut(&app).unwrap()
+    }
+
+    pub fn submit(&mut self, app: AppId, work: Work) {
+        self.driver(app).submit(work);
+        self.settle();
+    }
+
+    pub fn send(&mut self, app: AppId, events: impl IntoIterator<Item = Event>) {
+        self.driver(app).events.extend(events);
+        self.settle();
+    }
+
+    pub fn send_snapshot(&mut self, app: AppId) {
+        self.engine.handle_snapshot(self.now, app, self.drivers[&app].snapshot());
+        self.settle();
+    }
+
+    pub fn add_profile<const N: usize>(
+        &mut self,
+        app: AppId,
+        id: u32,
+        executor: [(&str, u32); N],
+    ) -> ProfileId {
+        let request = ProfileRequest {
+            executor: executor.map(|(name, n)| (name.to_owned(), n)).into(),
+            ..Default::default()
+        };
+        let driver = self.driver(app);
+        driver.shapes.insert(
+            ProfileId(id),
+            Profile::resolve(&driver.registration.conf, request.clone()).unwrap().shape,
+        );
+        self.engine.handle_profile(self.now, app, ProfileId(id), request);
+        self.settle();
+        ProfileId(id)
+    }
+
+    /// The driver says goodbye, and its executors exit with it.
+    pub fn finish(&mut self, app: AppId) {
+        if self.drivers[&app].registration.mode == Mode::Attached {
+            self.containers.retain(|id, _| id.app != app);
+        }
+        self.engine.handle_end(self.now, app, EndReason::Finished);
+        self.settle();
+    }
+
+    pub fn disconnect(&mut self, app: AppId) {
+        self.driver(app).connected = false;
+        self.engine.handle_disconnect(self.now, app);
+        self.settle();
+    }
+
+    pub fn reconnect(&mut self, app: AppId) -> Result<(), Refusal> {
+        assert_eq!(self.engine.handle_hello(self.now, self.drivers[&app].registration.clone(), true)?, app);
+        self.driver(app).connected = true;
+        self.send_snapshot(app);
+        Ok(())
+    }
+
+    /// A new coordinator, which knows only what was stored and what the cluster manager lists.
+    pub fn restart(&mut self) {
+        self.drivers.values_mut().for_each(|driver| driver.connected = false);
+        self.engine = Engine::new(self.tenants.clone(), Options::default());
+        self.engine.handle_recovery(self.now, self.stored.clone()).unwrap();
+        let managed = |id: &ContainerId| self.drivers[&id.app].registration.mode == Mode::Managed;
+        self.engine.handle_listing(
+            self.now,
+            self.now,
+            &self.containers.keys().copied().filter(managed).collect(),
+        );
+        self.settle();
+    }
+
+    /// The coordinator stores its next decisions, and dies before it acts on them.
+    pub fn crash_after_commit(&mut self) {
+        let output = self.engine.poll_output(self.now);
+        output.records.into_iter().for_each(|(_, record)| self.store(record));
+        self.restart();
+    }
+
+    pub fn kill(&mut self, app: AppId, executor: ExecutorId, cause: ExitCause) {
+        self.containers.get_mut(&ContainerId { app, executor }).unwrap().exits = Some((self.now, cause));
+        self.settle();
+    }
+
+    pub fn status(&self, app: AppId) -> ApplicationStatus {
+        self.engine.application_status(self.now, app).unwrap()
+    }
+
+    pub fn waits_because(&self, app: AppId) -> String {
+        self.status(app).wait.map(|wait| wait.to_string()).unwrap_or_default()
+    }
+
+    /// The application's containers, whether starting, running or leaving.
+    pub fn holds(&self, app: AppId) -> usize {
+        self.containers.keys().filter(|id| id.app == app).count()
+    }
+
+    pub fn executors(&self, app: AppId) -> Vec<ExecutorId> {
+        self.drivers[&app].executors.keys().copied().collect()
+    }
+
+    pub fn charged(&self, tenant: &str, resource: &str) -> u64 {
+        let statuses = self.engine.tenant_statuses();
+        statuses.iter().find(|status| status.name == tenant).unwrap().used.get(resource).unwrap()
+    }
+
+    pub fn pass(&mut self, seconds: u64) {
+        self.pass_millis(seconds * 1000);
+    }
+
+    pub fn pass_millis(&mut self, millis: u64) {
+        let end = self.now + Millis(millis);
+        while self.step(end) {}
+    }
+
+    /// Returns how long it took.
+    pub fn pass_until(&mut self, done: impl Fn(&Self) -> bool) -> Millis {
+        let start = self.now;
+        while !done(self) {
+            assert!(self.step(start + Millis::from_secs(86_400)), "it never happened");
+        }
+        self.now - start
+    }
+
+    pub fn pass_until_done(&mut self, app: AppId) -> Millis {
+        self.pass_until(|world| world.drivers[&app].is_done())
+    }
+
+    /// Jumps to whatever is next, and says whether that was before `end`.
+    fn step(&mut self, end: Time) -> bool {
+        self.settle();
+        let containers = self
+            .containers
+            .values()
+            .flat_map(|c| [c.registers_at, c.exits.map_or(Time::NEVER, |exit| exit.0)]);
+        let next = containers
+            .chain(self.drivers.values().map(Driver::next_task_end))
+            .chain(self.engine.poll_deadline())
+            .min();
+        assert!(next.is_none_or(|next| next > self.now), "the engine's deadline does not advance");
+        self.now = next.unwrap_or(end).min(end);
+        self.settle();
+        self.now < end
+    }
+
+    /// Plays out all that happens at this instant.
+    pub fn settle(&mut self) {
+        for _ in 0..1000 {
+            let mut active = self.run_cluster();
+            for (&app, driver) in &mut self.drivers {
+                driver.schedule(self.now);
+                for executor in std::mem::take(&mut driver.exiting) {
+                    if let Some(container) = self.containers.get_mut(&ContainerId { app, executor }) {
+                        container.exits.get_or_insert((self.now + self.stop_latency, ExitCause::Completed));
+                    }
+                }
+                let events = std::mem::take(&mut driver.events);
+                if driver.connected && !events.is_empty() {
+                    self.engine.handle_events(self.now, app, &events);
+                    active = true;
+                }
+            }
+            let output = self.engine.poll_output(self.now);
+            active |= !output.effects.is_empty();
+            output.records.into_iter().for_each(|(_, record)| self.store(record));
+            output.effects.into_iter().for_each(|effect| self.carry_out(effect));
+            self.check_caps();
+            if !active {
+                return;
+            }
+        }
+        panic!("the world does not settle");
+    }
+
+    fn run_cluster(&mut self) -> bool {
+        let before = self.containers.len();
+        for (id, container) in
+            self.containers.extract_if(.., |_, c| c.exits.is_some_and(|(at, _)| at <= self.now))
+        {
+            let driver = self.drivers.get_mut(&id.app).unwrap();
+            driver.lose(id.executor);
+            if driver.registration.mode == Mode::Managed {
+                let cause = container.exits.unwrap().1;
+                self.engine.handle_exit(self.now, id, Exit::new(cause, format!("{cause:?}")));
+            }
+        }
+        let changed = self.containers.len() != before;
+        for (id, container) in self.containers.iter_mut().filter(|(_, c)| c.registers_at <= self.now) {
+            container.registers_at = Time::NEVER;
+            let driver = self.drivers.get_mut(&id.app).unwrap();
+            if driver.registration.mode == Mode::Attached || driver.grant.starting.contains(&id.executor) {
+                driver.register(id.executor, container.profile);
+            } else {
+                container.exits = Some((self.now + self.stop_latency, ExitCause::Failed));
+            }
+        }
+        self.run_own_cluster_managers();
+        changed
+    }
+
+    /// An attached application's cluster manager tops it up to its total, and never takes anything away.
+    fn run_own_cluster_managers(&mut self) {
+        let attached =
+            self.drivers.iter().filter(|(_, d)| d.registration.mode == Mode::Attached && d.ended.is_none());
+        let mut missing = Vec::new();
+        for (&app, driver) in attached {
+            for &(profile, total) in &driver.grant.executors {
+                let staying = |id: &ContainerId| {
+                    driver.executors.get(&id.executor).is_none_or(|e| e.status == Status::Active)
+                };
+                let has = self
+                    .containers
+                    .iter()
+                    .filter(|(id, c)| id.app == app && c.profile == profile && staying(id))
+                    .count();
+                missing.extend((has..total as usize).map(|_| (app, profile)));
+            }
+        }
+        for (app, profile) in missing {
+            self.last_attached_executor += 1;
+            self.create(ContainerId { app, executor: ExecutorId(self.last_attached_executor) }, profile);
+        }
+    }
+
+    fn create(&mut self, id: ContainerId, profile: ProfileId) {
+        let started = self.now + self.start_latency;
+        let registers_at = if matches!(self.launches, Launches::Work) { started } else { Time::NEVER };
+        let exits = matches!(self.launches, Launches::Crash).then_some((started, ExitCause::Failed));
+        self.containers.entry(id).or_insert(Container { profile, registers_at, exits });
+    }
+
+    fn carry_out(&mut self, effect: Effect) {
+        match effect {
+            Effect::Launch(launch) => {
+                let id = launch.container;
+                assert!(
+                    self.stored_app(id.app).containers.iter().any(|c| c.executor == id.executor),
+                    "launched before stored"
+                );
+                self.launched.push((self.now, id));
+                if let Launches::Fail(error) = self.launches.clone() {
+                    return self.engine.handle_launched(self.now, id, Err(error));
+                }
+                self.create(id, launch.profile);
+                self.engine.handle_launched(self.now, id, Ok(()));
+            }
+            Effect::Stop(id) => match self.containers.get_mut(&id) {
+                Some(container) => {
+                    container.registers_at = Time::NEVER;
+                    container.exits.get_or_insert((self.now + self.stop_latency, ExitCause::Evicted));
+                }
+                None => self.engine.handle_exit(self.now, id, Exit::new(ExitCause::Vanished, "not found")),
+            },
+            Effect::Tell(app, message) => self.deliver(app, message),
+            Effect::Forget(_) => {}
+        }
+    }
+
+    pub fn deliver(&mut self, app: AppId, message: Message) {
+        let Some(driver) = self.drivers.get_mut(&app).filter(|driver| driver.connected) else { return };
+        match message {
+            Message::Welcome { default_parallelism } => driver.default_parallelism = default_parallelism,
+            Message::Grant(grant) => {
+                assert!(grant.generation > driver.grant.generation);
+                self.engine.handle_grant_applied(self.now, app, grant.generation);
+                driver.grant = grant;
+            }
+            Message::Release(release) => {
+                let (accepted, declined) = driver.answer(&release);
+                self.engine.handle_release_answer(self.now, app, release.mode, &accepted, &declined);
+            }
+            Message::Lost(lost) => driver.losses.extend(lost.into_iter().map(|(_, exit)| exit)),
+            Message::Warning(warning) => driver.warnings.push(warning),
+            Message::Ended(reason) => driver.ended = Some(reason),
+        }
+    }
+
+    fn stored_app(&mut self, app: AppId) -> &mut RecoveredApplication {
+        self.stored.applications.iter_mut().find(|stored| stored.id == app).unwrap()
+    }
+
+    fn store(&mut self, record: Record) {
+        match record {
+            Record::Admitted(id, registration) => {
+                self.stored.last_app = id;
+                self.stored.applications.push(RecoveredApplication {
+                    id,
+                    registration: *registration,
+                    ..Default::default()
+                });
+            }
+            Record::Ended(app, _) => self.stored_app(app).ended = true,
+            Record::Requested(launch) => {
+                let (stored, executor) = (self.stored_app(launch.container.app), launch.container.executor);
+                assert!(executor > stored.last_executor, "an executor id is reused");
+                stored.last_executor = executor;
+                stored.containers.push(RecoveredContainer {
+                    executor,
+                    profile: launch.profile,
+                    shape: launch.shape,
+                    launched: false,
+                });
+            }
+            Record::Launched(id) => {
+                self.stored_app(id.app)
+                    .containers
+                    .iter_mut()
+                    .for_each(|c| c.launched |= c.executor == id.executor);
+            }
+            Record::Gone(id, _) => self.stored_app(id.app).containers.retain(|c| c.executor != id.executor),
+            Record::Charged { app, profile, shape, executors } => {
+                let charges = &mut self.stored_app(app).charges;
+                charges.retain(|charge| charge.0 != profile);
+                charges.push((profile, shape, executors));
+            }
+        }
+    }
+
+    /// What the containers of a tenant and its children really take.
+    pub fn real_use(&self, tenant: &str, resource: &str) -> u64 {
+        let within =
+            |name: &str| tenant.is_empty() || name == tenant || name.starts_with(&format!("{tenant}/"));
+        let containers = self.containers.iter().map(|(id, container)| (&self.drivers[&id.app], container));
+        let shapes = containers
+            .filter(|(driver, _)| within(&driver.registration.tenant))
+            .map(|(d, c)| &d.shapes[&c.profile]);
+        shapes.map(|shape| amount(shape, resource)).sum()
+    }
+
+    fn check_caps(&self) {
+        for spec in self.tenants.iter() {
+            for (resource, &max) in &spec.max.0 {
+                let used = self.real_use(&spec.name, resource);
+                assert!(used <= max, "{:?} has {used} {resource}, above its max of {max}", spec.name);
+            }
+        }
+    }
+
+    pub fn launches_of(&self, app: AppId) -> BTreeSet<ExecutorId> {
+        self.launched.iter().filter(|(_, id)| id.app == app).map(|(_, id)| id.executor).collect()
+    }
+}
+
+pub fn amount(shape: &Shape, resource: &str) -> u64 {
+    match resource {
+        "executors" => 1,
+        "cores" => shape.cores.into(),
+        "memory" => shape.memory_mib,
+        name => shape.other.get(name).copied().unwrap_or(0).into(),
+    }
+}

@@ -1,0 +1,13 @@
+//! Tests of the built programs, in one binary so that they link once.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "test helpers")]
+
+mod config;
+mod decide;
+mod process_adapter;
+mod protocol;
+mod spark_applications;
+mod spark_caps;
+mod spark_data;
+mod spark_refusals;
+mod store;
+mod support;

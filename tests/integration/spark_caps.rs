@@ -1,0 +1,105 @@
+//! Real Spark jobs get their executors, keep to their caps, and leave nothing behind.
+
+use rustix::process::Signal;
+
+use crate::support::spark::{Mode, Spark, jobs, on_every_spark};
+use crate::support::{assert_contains, processes_in, signal, wait_until};
+
+on_every_spark!(a_job_ramps_up_to_its_tenants_max_and_gives_everything_back);
+
+fn a_job_ramps_up_to_its_tenants_max_and_gives_everything_back(spark: Spark) {
+    let cluster = spark.cluster("[[tenants]]\nname = \"etl\"\nmax = { executors = 3 }");
+    let mut submit = cluster.service.command(["submit", "--tenant", "etl", "--"]);
+    spark.environment(&mut submit).args(cluster.options("job", "executorIdleTimeout=2s")).arg(jobs());
+    let mut job = cluster.spawn("job", submit.args(["squares_then_idle", "45"]));
+
+    assert_eq!(job.reported("sum"), (0..45).map(|n| n * n).sum::<u64>());
+    assert_eq!(job.reported("executors_left"), 0);
+    wait_until("no executor is left, while the driver still runs", || {
+        cluster.service.executor_processes().is_empty() && cluster.service.charged_executors() == 0
+    });
+    job.type_line("go on");
+    let log = job.succeed();
+    assert_eq!((log.peak_executors(), log.events("ExecutorAdded").count()), (3, 3));
+    log.assert_no_failed_task();
+    assert_contains(&job.log(), "tenant etl's max of 3 executors is reached");
+    if spark.mode == Mode::Managed {
+        assert_eq!(job.reported("default_parallelism"), 3);
+    }
+    wait_until("the application is gone", || {
+        cluster.service.status()["applications"] == serde_json::json!([])
+    });
+}
+
+#[test]
+fn two_applications_together_never_pass_the_cluster_cap() {
+    let Some(spark) = Spark::find(4, Mode::Managed) else { return };
+    let cluster = spark.cluster("[cluster]\nmax = { executors = 3 }");
+    let mut jobs = ["one", "two"].map(|name| cluster.submit(name, "executorIdleTimeout=1s", "squares 16"));
+    let mut peak = 0;
+    wait_until("both have ended", || {
+        peak = peak.max(cluster.service.executor_processes().len());
+        jobs.iter_mut().all(|job| job.process.has_ended())
+    });
+    assert_eq!(peak, 3);
+    for job in &mut jobs {
+        job.succeed().assert_no_failed_task();
+        assert_eq!(job.reported("sum"), 1240);
+    }
+    wait_until("no executor is left", || cluster.service.executor_processes().is_empty());
+}
+
+#[test]
+fn no_executor_remains_after_its_driver_is_killed() {
+    let Some(spark) = Spark::find(4, Mode::Managed) else { return };
+    let cluster = spark.cluster("[cluster]\nmax = { executors = 2 }");
+    for kill_agent_too in [false, true] {
+        let mut job = cluster.submit("job", "", "busy");
+        job.reported("busy");
+        assert!(!cluster.service.executor_processes().is_empty());
+        let agents = processes_in(cluster.service.home(), "apportion-agent");
+        agents.iter().filter(|_| kill_agent_too).for_each(|&agent| signal(agent, Signal::KILL));
+        job.process.signal(Signal::KILL);
+        wait_until("its executors are gone and their room is free", || {
+            cluster.service.executor_processes().is_empty() && cluster.service.charged_executors() == 0
+        });
+    }
+}
+
+#[test]
+fn a_job_outlives_its_coordinator_its_agent_and_an_evicted_executor() {
+    let Some(spark) = Spark::find(4, Mode::Managed) else { return };
+    let mut cluster = spark.cluster("[cluster]\nmax = { executors = 2 }");
+    let mut job =
+        cluster.submit("job", "enabled=false spark.executor.instances=2 spark.task.maxFailures=1", "busy");
+    let is_busy = |service: &crate::support::service::Service| {
+        let application = &service.status()["applications"][0];
+        application["state"] == "running"
+            && application["tasks"]["running"] == 2
+            && application["executors"]["running"] == 2
+    };
+    wait_until("both executors work", || is_busy(&cluster.service));
+
+    let evicted = cluster.service.executor_processes()[0];
+    signal(evicted, Signal::TERM);
+    wait_until("it is replaced", || {
+        !cluster.service.executor_processes().contains(&evicted)
+            && job.log().contains("with ID 3")
+            && is_busy(&cluster.service)
+    });
+    let executors = cluster.service.executor_processes();
+
+    cluster.service.stop(Signal::KILL);
+    cluster.service.start_again();
+    wait_until("the driver is back", || is_busy(&cluster.service));
+    signal(processes_in(cluster.service.home(), "apportion-agent")[0], Signal::KILL);
+    wait_until("another agent has connected", || {
+        job.log().matches("Connected to Apportion").count() == 3 && is_busy(&cluster.service)
+    });
+    assert_eq!(cluster.service.executor_processes(), executors);
+
+    job.type_line("go on");
+    let log = job.succeed();
+    assert_eq!(job.reported("tasks_finished"), 2);
+    assert_eq!(log.events("ExecutorAdded").count(), 3);
+}

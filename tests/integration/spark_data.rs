@@ -1,0 +1,99 @@
+//! On real Spark, a release loses no work.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::support::meddler::Meddler;
+use crate::support::spark::{Cluster, Mode, Spark, is_in_private_network, on_every_spark};
+use crate::support::{assert_contains, wait_until};
+
+on_every_spark!(
+    with_the_shuffle_service_executors_fall_to_none,
+    with_tracking_executors_stay,
+    with_decommissioning_two_drain_at_once_and_one_stays,
+    adaptive_sql_and_a_local_checkpoint_recompute_nothing,
+    releases_that_race_new_tasks_fail_no_job,
+    a_job_finishes_and_its_executors_leave_although_events_are_dropped,
+);
+
+const DECOMMISSIONING: &str = "shuffleTracking.enabled=false spark.decommission.enabled=true \
+                               spark.storage.decommission.enabled=true cachedExecutorIdleTimeout=2s";
+
+/// Every executor writes a shuffle, the application idles past its timeout, and the shuffle is read again.
+fn shuffle_idle_and_read(cluster: &Cluster, settings: &str, executors: u32, expected: u32) -> String {
+    let settings = format!("initialExecutors={executors} executorIdleTimeout=2s {settings}");
+    let mut job = cluster.submit("job", &settings, &format!("shuffle_idle_and_read {executors} {expected}"));
+    let log = job.succeed();
+    assert_eq!(job.reported("executors_after_idling"), expected);
+    assert_eq!(job.reported("same_answer"), true);
+    assert_eq!(log.recomputed_map_tasks(), 0);
+    log.assert_no_failed_task();
+    job.log()
+}
+
+fn with_the_shuffle_service_executors_fall_to_none(spark: Spark) {
+    if !is_in_private_network() {
+        return;
+    }
+    let service = "spark.shuffle.service.enabled=true";
+    let mut cluster = spark
+        .cluster_with("[cluster]\nshuffle_service = true\nmax = { executors = 2 }", &format!("-D{service}"));
+    if spark.mode == Mode::Managed {
+        cluster.start_daemon("", "ExternalShuffleService");
+    }
+    shuffle_idle_and_read(&cluster, service, 2, 0);
+}
+
+fn with_tracking_executors_stay(spark: Spark) {
+    shuffle_idle_and_read(&spark.cluster("[cluster]\nmax = { executors = 2 }"), "", 2, 2);
+}
+
+fn with_decommissioning_two_drain_at_once_and_one_stays(spark: Spark) {
+    let log =
+        shuffle_idle_and_read(&spark.cluster("[cluster]\nmax = { executors = 3 }"), DECOMMISSIONING, 3, 1);
+    let waves = log.lines().filter_map(|line| line.split_once("Decommission executors: "));
+    assert_eq!(waves.map(|(_, ids)| ids.split(',').count()).next(), Some(2));
+    assert_contains(&log, "REPORT cached_blocks_kept true");
+}
+
+fn adaptive_sql_and_a_local_checkpoint_recompute_nothing(spark: Spark) {
+    let cluster = spark.cluster("[cluster]\nmax = { executors = 2 }");
+    // Spark's own allocator would release any executor that is idle at one of its ticks.
+    let settings =
+        "initialExecutors=2 executorIdleTimeout=0 cachedExecutorIdleTimeout=0 shuffleTracking.timeout=0";
+    let mut job = cluster.submit("job", settings, "adaptive_sql_and_local_checkpoint");
+    let log = job.succeed();
+    assert_eq!((job.reported("joined_rows"), job.reported("checkpoint_sum")), (1000.into(), 4950.into()));
+    assert_eq!(job.reported("executors_left"), 0, "only the data was keeping them");
+    assert_eq!(log.recomputed_map_tasks(), 0);
+    log.assert_no_failed_task();
+}
+
+fn releases_that_race_new_tasks_fail_no_job(spark: Spark) {
+    let cluster = spark.cluster("[cluster]\nmax = { executors = 2 }");
+    let meddler = Meddler::start(&cluster.service);
+    let settings =
+        format!("minExecutors=2 spark.task.maxFailures=1 spark.apportion.address={}", meddler.address);
+    let mut job = cluster.submit("job", &settings, "bursts");
+    let answers = || (meddler.answers.accepted.load(Relaxed), meddler.answers.declined.load(Relaxed));
+    let wanted: usize =
+        std::env::var("APPORTION_TEST_ACCEPTED_RELEASES").map_or(3, |count| count.parse().unwrap());
+    for accepted in 1..=wanted {
+        wait_until("a release has won its race", || job.process.has_ended() || answers().0 >= accepted);
+    }
+    wait_until("200 releases have raced", || job.process.has_ended() || answers().0 + answers().1 >= 200);
+    assert!(!job.process.has_ended(), "{}", job.log());
+
+    job.type_line("stop");
+    job.succeed().assert_no_failed_task();
+    println!("accepted and declined: {:?}", answers());
+}
+
+fn a_job_finishes_and_its_executors_leave_although_events_are_dropped(spark: Spark) {
+    let cluster = spark.cluster("[cluster]\nmax = { executors = 2 }");
+    let settings = "executorIdleTimeout=2s spark.executor.cores=4 spark.scheduler.listenerbus.eventqueue.apportion.capacity=2 \
+                    spark.eventLog.enabled=false";
+    let mut job = cluster.submit("job", settings, "empty_tasks_then_idle 5000");
+    job.succeed();
+    assert_eq!((job.reported("count"), job.reported("executors_left")), (5000.into(), 0.into()));
+    assert!(job.reported("dropped_events").as_u64() > Some(0));
+}

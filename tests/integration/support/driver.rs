@@ -1,0 +1,105 @@
+//! A driver that speaks the protocol directly, and whose executors are `tests/fake-jvm`.
+
+use std::time::Duration;
+
+use apportion_client::{Channel, Coordinator};
+use apportion_proto::driver_service_client::DriverServiceClient;
+use apportion_proto::session_request::Message as Up;
+use apportion_proto::session_response::Message as Down;
+use apportion_proto::{
+    Event, Events, ExecutorCommand, Grant, Hello, Mode, SessionRequest, SessionResponse, event,
+};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Status, Streaming};
+
+use super::in_repository;
+use super::service::Service;
+
+pub fn fake_command(script: Option<&str>) -> ExecutorCommand {
+    let home = in_repository("tests/fake-jvm").display().to_string();
+    ExecutorCommand {
+        driver_url: "spark://CoarseGrainedScheduler@127.0.0.1:1".to_owned(),
+        host_environment: ["SPARK_HOME", "JAVA_HOME"].map(|name| (name.to_owned(), home.clone())).into(),
+        environment: script.map(|script| ("FAKE_JVM".to_owned(), script.to_owned())).into_iter().collect(),
+        ..ExecutorCommand::default()
+    }
+}
+
+/// A managed application that wants this many executors from start to finish.
+pub fn hello(name: &str, instances: u32) -> Hello {
+    Hello {
+        application_id: format!("app-{name}"),
+        name: name.to_owned(),
+        mode: Mode::Managed.into(),
+        conf: [("spark.executor.instances".to_owned(), instances.to_string())].into(),
+        resume_token: format!("the resume token of {name}"),
+        executor_command: Some(fake_command(None)),
+        ..Hello::default()
+    }
+}
+
+pub async fn channel(service: &Service, token: Option<&str>) -> Channel {
+    Coordinator::new(&service.address(), token).unwrap().connect().await.unwrap()
+}
+
+pub struct Driver {
+    requests: mpsc::Sender<SessionRequest>,
+    responses: Streaming<SessionResponse>,
+}
+
+impl Driver {
+    pub async fn open(channel: Channel, first: Up) -> Result<Self, Status> {
+        let (requests, outgoing) = mpsc::channel(16);
+        requests.send(first.into()).await.unwrap();
+        let responses =
+            DriverServiceClient::new(channel).session(ReceiverStream::new(outgoing)).await?.into_inner();
+        Ok(Self { requests, responses })
+    }
+
+    pub async fn connect(service: &Service, hello: Hello) -> Self {
+        Self::open(channel(service, Some(&service.token())).await, Up::Hello(Box::new(hello))).await.unwrap()
+    }
+
+    pub async fn send(&self, message: impl Into<SessionRequest>) {
+        self.requests.send(message.into()).await.unwrap();
+    }
+
+    pub async fn send_event(&self, kind: event::Kind) {
+        self.send(Up::Events(Events { events: vec![Event { kind: Some(kind) }] })).await;
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Down>, Status> {
+        let response =
+            tokio::time::timeout(Duration::from_secs(60), self.responses.message()).await.unwrap()?;
+        Ok(response.and_then(|response| response.message))
+    }
+
+    /// Skips messages until `pick` takes one.
+    pub async fn expect<T>(&mut self, pick: impl Fn(Down) -> Option<T>) -> T {
+        loop {
+            if let Some(picked) = pick(self.next().await.unwrap().expect("the stream ended")) {
+                return picked;
+            }
+        }
+    }
+
+    pub async fn granted(&mut self, executors: u32) -> Grant {
+        self.expect(|message| match message {
+            Down::Grant(grant) if grant.executors[&0] == executors => Some(grant),
+            _ => None,
+        })
+        .await
+    }
+
+    pub async fn refusal(&mut self) -> String {
+        self.expect(|message| if let Down::Refusal(refusal) = message { Some(refusal.message) } else { None })
+            .await
+    }
+
+    /// How the stream ends.
+    pub async fn end(&mut self) -> Result<(), Status> {
+        while self.next().await?.is_some() {}
+        Ok(())
+    }
+}

@@ -1,0 +1,67 @@
+//! What Spark's own event log says happened.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::Path;
+
+use serde_json::Value;
+
+pub struct EventLog(Vec<Value>);
+
+impl EventLog {
+    /// All logs in the folder, one after the other.
+    pub fn read(folder: &Path) -> Self {
+        let files: BTreeSet<_> = fs::read_dir(folder).unwrap().map(|file| file.unwrap().path()).collect();
+        let logs = files.iter().filter(|file| file.extension().is_none_or(|extension| extension != "crc"));
+        let text: String = logs.map(|file| fs::read_to_string(file).unwrap()).collect();
+        Self(text.lines().map(|line| serde_json::from_str(line).unwrap()).collect())
+    }
+
+    pub fn events<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Value> {
+        self.0
+            .iter()
+            .filter(move |event| event["Event"].as_str().unwrap().strip_prefix("SparkListener") == Some(kind))
+    }
+
+    pub fn peak_executors(&self) -> usize {
+        let (mut alive, mut peak) = (BTreeSet::new(), 0);
+        for event in &self.0 {
+            match event["Event"].as_str().unwrap() {
+                "SparkListenerExecutorAdded" => alive.insert(event["Executor ID"].as_str()),
+                "SparkListenerExecutorRemoved" => alive.remove(&event["Executor ID"].as_str()),
+                _ => continue,
+            };
+            peak = peak.max(alive.len());
+        }
+        peak
+    }
+
+    pub fn failed_tasks(&self) -> Vec<&Value> {
+        self.events("TaskEnd")
+            .map(|end| &end["Task End Reason"])
+            .filter(|reason| reason["Reason"] != "Success")
+            .collect()
+    }
+
+    /// How many shuffle map tasks ran for a partition that one had already written.
+    pub fn recomputed_map_tasks(&self) -> usize {
+        // A shuffle that is computed again gets a new stage id, but its RDD keeps its own.
+        let last_rdd = |stage: &Value| {
+            stage["RDD Info"].as_array().unwrap().iter().map(|rdd| rdd["RDD ID"].as_u64()).max()
+        };
+        let stages = self.events("StageSubmitted").map(|submitted| &submitted["Stage Info"]);
+        let rdds: BTreeMap<_, _> =
+            stages.map(|stage| (stage["Stage ID"].as_u64(), last_rdd(stage))).collect();
+        let maps = self.events("TaskEnd").filter(|end| end["Task Type"] == "ShuffleMapTask");
+        let runs: Vec<_> = maps
+            .map(|end| (rdds[&end["Stage ID"].as_u64()], end["Task Info"]["Partition ID"].as_u64().unwrap()))
+            .collect();
+        assert!(!runs.is_empty(), "no shuffle was written");
+        runs.len() - runs.iter().collect::<BTreeSet<_>>().len()
+    }
+
+    #[track_caller]
+    pub fn assert_no_failed_task(&self) {
+        assert_eq!(self.failed_tasks(), Vec::<&Value>::new());
+    }
+}

@@ -1,0 +1,121 @@
+//! What the tests share.
+
+pub mod database;
+pub mod driver;
+pub mod event_log;
+pub mod meddler;
+pub mod service;
+pub mod spark;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+const PATIENCE: Duration = Duration::from_secs(240);
+
+pub fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// The value of a variable that scripts/test sets. Without it the test is skipped, or fails in CI.
+pub fn provided(variable: &str) -> Option<String> {
+    std::env::var(variable).ok().or_else(|| skip(&format!("{variable} is not set; scripts/test sets it")))
+}
+
+pub fn skip<T>(reason: &str) -> Option<T> {
+    assert!(std::env::var_os("CI").is_none(), "{reason}");
+    // Not eprintln!, whose output the test harness hides.
+    writeln!(std::io::stderr(), "SKIPPED {}: {reason}", test_name()).unwrap();
+    None
+}
+
+pub fn test_name() -> String {
+    std::thread::current().name().unwrap().to_owned()
+}
+
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(
+            (start.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(100)),
+        );
+    }
+}
+
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
+
+/// `apportion`, with nothing of the developer's own set-up.
+pub fn apportion(home: &Path) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_apportion"));
+    for (name, _) in
+        std::env::vars().filter(|(name, _)| name.starts_with("APPORTION") || name.contains("SPARK"))
+    {
+        command.env_remove(name);
+    }
+    command.env("APPORTION_HOME", home).current_dir(home);
+    command
+}
+
+pub fn stdout(output: &Output) -> String {
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout.clone()).unwrap()
+}
+
+pub fn failure(output: &Output) -> String {
+    assert_eq!(output.status.code(), Some(1), "{}", String::from_utf8_lossy(&output.stdout));
+    String::from_utf8_lossy(&output.stderr).into_owned()
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, expected: &str) {
+    assert!(text.contains(expected), "expected {expected:?} in:\n{text}");
+}
+
+/// A child that is stopped when the test ends, however it ends.
+pub struct Running(pub Child);
+
+impl Running {
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.0.try_wait().unwrap().is_some()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if !self.has_ended() {
+            self.signal(Signal::TERM);
+            self.0.wait().unwrap();
+        }
+    }
+}
+
+/// The live processes whose working directory is under `folder`, and whose command line has `word` in it.
+pub fn processes_in(folder: &Path, word: &str) -> Vec<i32> {
+    let matches = |process: &procfs::process::Process| {
+        process.cwd().is_ok_and(|cwd| cwd.starts_with(folder))
+            && process.cmdline().is_ok_and(|line| line.join(" ").contains(word))
+    };
+    procfs::process::all_processes().unwrap().flatten().filter(matches).map(|process| process.pid).collect()
+}
+
+pub fn signal(pid: i32, signal: Signal) {
+    // It may have ended by itself a moment ago.
+    let _ = kill_process(Pid::from_raw(pid).unwrap(), signal);
+}
+
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}

@@ -1,0 +1,115 @@
+//! A real `apportion serve`, in a home of its own.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+
+use rustix::process::Signal;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Running, apportion, processes_in, signal, stdout, wait_until};
+
+pub struct Service {
+    process: Option<Running>,
+    /// What follows the addresses in the `[server]` table.
+    config: String,
+    home: TempDir,
+}
+
+impl Service {
+    pub fn start(config: &str) -> Self {
+        let mut service = Self { process: None, config: config.to_owned(), home: TempDir::new().unwrap() };
+        // The plugin is compiled once for all tests.
+        let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("plugin-cache");
+        fs::create_dir_all(&cache).unwrap();
+        std::os::unix::fs::symlink(cache, service.path("cache")).unwrap();
+        service.launch("127.0.0.1:0");
+        service
+    }
+
+    fn launch(&mut self, grpc: &str) {
+        let config = format!("[server]\ngrpc = \"{grpc}\"\nhttp = \"127.0.0.1:0\"\n{}", self.config);
+        fs::write(self.path("apportion.toml"), config).unwrap();
+        let starts = self.log().matches("listening").count();
+        let log = File::options().create(true).append(true).open(self.path("coordinator.log")).unwrap();
+        let mut serve = self.command(["serve", "--config", "apportion.toml"]);
+        let mut process = Running(serve.env("COORDINATORS_OWN", "secret").stderr(log).spawn().unwrap());
+        wait_until("the coordinator listens", || {
+            assert!(!process.has_ended(), "{}", self.log());
+            self.log().matches("listening").count() > starts
+        });
+        self.process = Some(process);
+    }
+
+    pub fn stop(&mut self, signal: Signal) -> ExitStatus {
+        let mut process = self.process.take().unwrap();
+        process.signal(signal);
+        process.0.wait().unwrap()
+    }
+
+    /// On the address that it had before.
+    pub fn start_again(&mut self) {
+        self.launch(&self.address());
+    }
+
+    pub fn home(&self) -> &Path {
+        self.home.path()
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.home().join(name)
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).trim().to_owned()
+    }
+
+    pub fn log(&self) -> String {
+        self.read("coordinator.log")
+    }
+
+    pub fn address(&self) -> String {
+        self.read("address")
+    }
+
+    pub fn token(&self) -> String {
+        self.read("admin-token")
+    }
+
+    pub fn command<const N: usize>(&self, arguments: [&str; N]) -> Command {
+        let mut command = apportion(self.home());
+        command.args(arguments);
+        command
+    }
+
+    pub fn status(&self) -> Value {
+        serde_json::from_str(&stdout(&self.command(["status", "--json"]).output().unwrap())).unwrap()
+    }
+
+    pub fn charged_executors(&self) -> u64 {
+        self.status()["cluster"]["used"]["executors"].as_u64().unwrap()
+    }
+
+    /// The pids of the executors that really run, whoever started them.
+    pub fn executor_processes(&self) -> Vec<i32> {
+        let mut pids = processes_in(self.home(), "CoarseGrainedExecutorBackend");
+        pids.extend(processes_in(self.home(), "/bin/sleep 600"));
+        // A JVM that is starting a Python worker has a twin for a moment.
+        let parent =
+            |pid| procfs::process::Process::new(pid).and_then(|process| process.stat()).map(|stat| stat.ppid);
+        pids.iter().copied().filter(|&pid| parent(pid).is_ok_and(|parent| !pids.contains(&parent))).collect()
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        self.process = None;
+        // Executors outlive their coordinator, but not its test.
+        processes_in(self.home(), "").into_iter().for_each(|pid| signal(pid, Signal::KILL));
+        if std::thread::panicking() {
+            self.home.disable_cleanup(true);
+            eprintln!("The files are in {}. The coordinator's log:\n{}", self.home().display(), self.log());
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! Real Spark applications under a real coordinator.
+
+use std::fs::{self, File};
+use std::net::TcpStream;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
+
+use serde_json::Value;
+
+use super::event_log::EventLog;
+use super::service::Service;
+use super::{Running, free_port, in_repository, provided, skip, test_name, wait_for, wait_until};
+
+/// The JVMs of a test are short-lived, and share few cores.
+pub const QUICK_JVM: &str = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xshare:auto";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Managed,
+    /// To a standalone Master and Worker.
+    Attached,
+}
+
+#[derive(Clone)]
+pub struct Spark {
+    pub home: PathBuf,
+    pub mode: Mode,
+}
+
+impl Spark {
+    pub fn find(major_version: u32, mode: Mode) -> Option<Self> {
+        Some(Self { home: provided(&format!("APPORTION_TEST_SPARK_{major_version}"))?.into(), mode })
+    }
+
+    /// The interpreter of the environment that pip installed this Spark in.
+    pub fn python(&self) -> PathBuf {
+        self.home.ancestors().nth(4).unwrap().join("bin/python")
+    }
+
+    pub fn environment<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        command
+            .env("SPARK_HOME", &self.home)
+            .env("SPARK_LOCAL_IP", "127.0.0.1")
+            .env("PYSPARK_PYTHON", self.python())
+    }
+
+    /// Starts a coordinator with this configuration, and in attached mode a cluster.
+    pub fn cluster(&self, config: &str) -> Cluster {
+        self.cluster_with(config, "")
+    }
+
+    /// `daemon_options` are for the Master, the Worker and the shuffle service.
+    pub fn cluster_with(&self, config: &str, daemon_options: &str) -> Cluster {
+        let mut cluster = Cluster {
+            daemons: Vec::new(),
+            master: None,
+            spark: self.clone(),
+            service: Service::start(config),
+        };
+        if self.mode == Mode::Attached {
+            let port = free_port();
+            let master = format!("spark://127.0.0.1:{port}");
+            cluster.start_daemon(
+                daemon_options,
+                &format!("master.Master --host 127.0.0.1 --port {port} --webui-port 0"),
+            );
+            wait_until("the Master listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+            let worker = format!(
+                "worker.Worker --host 127.0.0.1 --webui-port 0 --cores 16 --memory 16g --work-dir work {master}"
+            );
+            cluster.start_daemon(daemon_options, &worker);
+            cluster.master = Some(master);
+        }
+        cluster
+    }
+}
+
+pub struct Cluster {
+    daemons: Vec<Running>,
+    pub master: Option<String>,
+    pub spark: Spark,
+    pub service: Service,
+}
+
+impl Cluster {
+    pub fn start_daemon(&mut self, options: &str, class_and_arguments: &str) {
+        let log = File::create(self.service.path(&format!("daemon-{}.log", self.daemons.len()))).unwrap();
+        let mut command = Command::new(self.spark.home.join("bin/spark-class"));
+        self.spark
+            .environment(&mut command)
+            .args(format!("org.apache.spark.deploy.{class_and_arguments}").split(' '));
+        command.env(
+            "SPARK_DAEMON_JAVA_OPTS",
+            format!("{QUICK_JVM} -Dspark.master.rest.enabled=false {options}"),
+        );
+        command.env("SPARK_LOCAL_DIRS", self.service.home()).current_dir(self.service.home());
+        self.daemons.push(Running(command.stdout(Stdio::null()).stderr(log).spawn().unwrap()));
+    }
+
+    /// spark-submit's options for an application. Dynamic allocation is on unless `settings` say otherwise,
+    /// and a key with no `spark.` in front is one of its keys.
+    pub fn options(&self, name: &str, settings: &str) -> Vec<String> {
+        let events = self.service.path(&format!("{name}-events"));
+        fs::create_dir_all(&events).unwrap();
+        let common = format!(
+            "enabled=true spark.app.name={name} spark.executor.memory=512m spark.ui.enabled=false \
+             spark.eventLog.enabled=true spark.eventLog.compress=false spark.eventLog.rolling.enabled=false \
+             spark.eventLog.dir={} spark.locality.wait=0",
+            events.display()
+        );
+        let full = |pair: &str| {
+            if pair.starts_with("spark.") {
+                pair.to_owned()
+            } else {
+                format!("spark.dynamicAllocation.{pair}")
+            }
+        };
+        let quick = ["driver", "executor"].map(|role| format!("spark.{role}.defaultJavaOptions={QUICK_JVM}"));
+        let master = self.master.iter().map(|master| format!("spark.master={master}"));
+        let pairs =
+            common.split_whitespace().chain(settings.split_whitespace()).map(full).chain(quick).chain(master);
+        pairs.flat_map(|pair| ["--conf".to_owned(), pair]).collect()
+    }
+
+    /// `apportion submit`, up to the application's file.
+    pub fn submit_command(&self, name: &str, settings: &str) -> Command {
+        let mut command = self.service.command(["submit", "--"]);
+        self.spark.environment(&mut command).args(self.options(name, settings));
+        command
+    }
+
+    /// Runs a function of tests/jobs/jobs.py. `call` is its name and its arguments.
+    pub fn submit(&self, name: &str, settings: &str, call: &str) -> Application {
+        self.spawn(name, self.submit_command(name, settings).arg(jobs()).args(call.split(' ')))
+    }
+
+    pub fn spawn(&self, name: &str, command: &mut Command) -> Application {
+        let path = |suffix| self.service.path(&format!("{name}{suffix}"));
+        let log = File::create(path(".log")).unwrap();
+        let child =
+            command.stdin(Stdio::piped()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
+        Application { process: Running(child), log: path(".log"), events: path("-events") }
+    }
+}
+
+pub fn jobs() -> PathBuf {
+    in_repository("tests/jobs/jobs.py")
+}
+
+pub struct Application {
+    pub process: Running,
+    log: PathBuf,
+    events: PathBuf,
+}
+
+impl Application {
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap()).into_owned()
+    }
+
+    fn tail(&self) -> String {
+        let log = self.log();
+        let lines: Vec<_> =
+            log.lines().filter(|line| !line.contains(" INFO ") && !line.starts_with('\t')).collect();
+        lines[lines.len().saturating_sub(40)..].join("\n")
+    }
+
+    /// Waits for the job to call `report` with this key.
+    pub fn reported(&mut self, key: &str) -> Value {
+        let prefix = format!("REPORT {key} ");
+        wait_for(&format!("the job reports {key}"), || {
+            let (ended, log) = (self.process.has_ended(), self.log());
+            let found = log.split_once(&prefix).and_then(|(_, rest)| rest.split_once('\n'));
+            assert!(found.is_some() || !ended, "the job ended without reporting {key}:\n{}", self.tail());
+            found.map(|(json, _)| serde_json::from_str(json).unwrap())
+        })
+    }
+
+    pub fn type_line(&mut self, line: &str) {
+        std::io::Write::write_all(self.process.0.stdin.as_mut().unwrap(), format!("{line}\n").as_bytes())
+            .unwrap();
+    }
+
+    pub fn wait(&mut self) -> ExitStatus {
+        wait_for("the application ends", || self.process.0.try_wait().unwrap())
+    }
+
+    pub fn succeed(&mut self) -> EventLog {
+        assert!(self.wait().success(), "{}", self.tail());
+        EventLog::read(&self.events)
+    }
+}
+
+/// Says whether this process has only a loopback network. If not, runs the test again in one that has.
+///
+/// Spark's shuffle service listens on every interface, whatever it is told.
+pub fn is_in_private_network() -> bool {
+    const MARKER: &str = "APPORTION_TEST_PRIVATE_NETWORK";
+    if std::env::var_os(MARKER).is_some() {
+        return true;
+    }
+    let private = |program: &Path| {
+        let mut command = Command::new("unshare");
+        command
+            .args(["--net", "--map-root-user", "sh", "-c", "ip link set lo up && exec \"$@\"", "sh"])
+            .arg(program);
+        command
+    };
+    if !private(Path::new("true")).output().is_ok_and(|probe| probe.status.success()) {
+        return skip("`unshare` and `ip` cannot make a network namespace").unwrap_or(false);
+    }
+    let again = private(&std::env::current_exe().unwrap())
+        .args(["--exact", &test_name()])
+        .env(MARKER, "1")
+        .output()
+        .unwrap();
+    let report = String::from_utf8_lossy(&again.stdout);
+    assert!(again.status.success() && report.contains("1 passed"), "{report}");
+    false
+}
+
+/// Makes a test for each Spark version and each mode out of each `fn(Spark)`.
+macro_rules! on_every_spark {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            use crate::support::spark::{Mode, Spark};
+
+            #[test]
+            fn spark_3_managed() {
+                Spark::find(3, Mode::Managed).into_iter().for_each(super::$test);
+            }
+
+            #[test]
+            fn spark_3_attached() {
+                Spark::find(3, Mode::Attached).into_iter().for_each(super::$test);
+            }
+
+            #[test]
+            fn spark_4_managed() {
+                Spark::find(4, Mode::Managed).into_iter().for_each(super::$test);
+            }
+
+            #[test]
+            fn spark_4_attached() {
+                Spark::find(4, Mode::Attached).into_iter().for_each(super::$test);
+            }
+        }
+    )*};
+}
+pub(crate) use on_every_spark;

@@ -1,0 +1,238 @@
+"""The PySpark jobs of the integration tests: jobs.py FUNCTION ARGUMENT...
+
+None of them knows of Apportion. Each prints what it saw, and the test judges it.
+"""
+
+import json
+import os
+import random
+import select
+import sys
+import threading
+import time
+
+from pyspark import BarrierTaskContext, SparkConf, SparkContext, TaskContext
+from pyspark.resource import ExecutorResourceRequests, ResourceProfileBuilder, TaskResourceRequests
+from pyspark.sql import SparkSession, functions
+
+
+def report(**values):
+    for key, value in values.items():
+        sys.stdout.write(f"REPORT {key} {json.dumps(value)}\n")
+    sys.stdout.flush()
+
+
+def executors(sc):
+    return sc._jsc.sc().getExecutorIds().size()
+
+
+def wait_until(holds):
+    deadline = time.monotonic() + 120
+    while not holds() and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
+def executors_once_idle(sc, expected=0):
+    wait_until(lambda: executors(sc) <= expected)
+    return executors(sc)
+
+
+def run_empty_tasks(sc, count):
+    """In the JVM alone, where a task takes a millisecond."""
+    return sc._jsc.sc().range(0, count, 1, count).count()
+
+
+def on_distinct_executors(count):
+    """Returns a function for tasks to call, which returns once `count` of them run at once."""
+    folder = os.path.abspath(f"meeting-{random.getrandbits(64)}")
+    os.mkdir(folder)
+
+    def meet():
+        open(os.path.join(folder, str(TaskContext.get().partitionId())), "w").close()
+        wait_until(lambda: len(os.listdir(folder)) >= count)
+
+    return meet
+
+
+def sum_squares(sc, tasks):
+    report(sum=sc.parallelize(range(tasks), tasks).map(lambda n: time.sleep(1) or n * n).sum())
+
+
+def squares(tasks):
+    with SparkContext() as sc:
+        sum_squares(sc, int(tasks))
+
+
+def squares_then_idle(tasks):
+    with SparkContext() as sc:
+        report(default_parallelism=sc.defaultParallelism)
+        sum_squares(sc, int(tasks))
+        report(executors_left=executors_once_idle(sc))
+        input()
+
+
+def busy():
+    """Two tasks that run until a line is typed."""
+    started, done = os.path.abspath(f"started-{os.getpid()}"), os.path.abspath(f"done-{os.getpid()}")
+
+    def task(_):
+        open(started, "w").close()
+        wait_until(lambda: os.path.exists(done))
+        return 1
+
+    def watch():
+        wait_until(lambda: os.path.exists(started))
+        report(busy=True)
+        sys.stdin.readline()
+        open(done, "w").close()
+
+    with SparkContext() as sc:
+        threading.Thread(target=watch, daemon=True).start()
+        report(tasks_finished=sc.parallelize(range(2), 2).map(task).sum())
+
+
+def try_settings(cases_file):
+    errors = []
+    with open(cases_file) as file:
+        cases = json.load(file)
+    SparkContext._ensure_initialized()
+    for case in cases:
+        conf = SparkConf()
+        for key, value in (pair.split("=") for pair in case.split()):
+            conf.set(key if key.startswith("spark.") else f"spark.dynamicAllocation.{key}", value)
+        try:
+            SparkContext(conf=conf).stop()
+            errors.append("no error")
+        except Exception as error:
+            errors.append(str(error))
+    report(errors=errors)
+
+
+def shuffle_idle_and_read(count, expected):
+    count, expected = int(count), int(expected)
+    with SparkContext() as sc:
+        meet = on_distinct_executors(count)
+        cached = sc.parallelize(range(count), count).map(lambda n: meet() or n)
+        migrates = sc.getConf().get("spark.decommission.enabled") == "true"
+        if migrates:
+            cached.cache()
+        pairs = cached.flatMap(lambda n: [(key, n + key) for key in range(100)])
+        sums = pairs.reduceByKey(lambda a, b: a + b, count)
+        # All of them are busy until one moment, so all of them time out at one moment.
+        meet_again, finish = on_distinct_executors(count), on_distinct_executors(count)
+        before = sorted(sums.mapPartitions(lambda rows: meet_again() or list(rows)).collect())
+        moment = time.time() + 1
+        sc.parallelize(range(count), count).foreach(lambda _: finish() or time.sleep(max(0, moment - time.time())))
+
+        executors_once_idle(sc, expected)
+        time.sleep(5)  # Two more idle timeouts, in which no further executor may leave.
+        report(executors_after_idling=executors(sc))
+        if migrates:
+            stored = sc._jsc.sc().env().blockManager().master().getStorageStatus()
+            report(cached_blocks_kept=sum(status.rddBlocks().size() for status in stored) == count)
+        report(same_answer=sorted(sums.collect()) == before)
+
+
+def adaptive_sql_and_local_checkpoint():
+    spark = SparkSession.builder.config("spark.sql.autoBroadcastJoinThreshold", -1).getOrCreate()
+    spark.conf.set("spark.sql.shuffle.partitions", 2)
+    sc = spark.sparkContext
+
+    # The quick side's job ends, and its executor idles, while the slow side's runs.
+    meet = on_distinct_executors(2)
+    quick = sc.parallelize([0], 1).flatMap(lambda _: meet() or [(n,) for n in range(1000)])
+    slow = sc.parallelize([0, 1], 2).flatMap(
+        lambda half: (meet() or time.sleep(6) or [(n,) for n in range(1000)]) if half else []
+    )
+    joined = spark.createDataFrame(quick, "id long").join(spark.createDataFrame(slow, "id long"), "id")
+    report(joined_rows=len(joined.collect()))
+
+    checkpointed = sc.parallelize(range(100), 2).map(lambda n: n)
+    checkpointed.localCheckpoint()
+    checkpointed.count()
+    time.sleep(4)  # Long enough for its holders to be released, if they were going to be.
+    report(checkpoint_sum=checkpointed.sum())
+    checkpointed.unpersist()
+    report(executors_left=executors_once_idle(sc))
+    spark.stop()
+
+
+def bursts():
+    """Jobs of a few tiny tasks, with pauses about as long as a release takes to arrive."""
+    pauses = random.Random(1)
+    with SparkContext() as sc:
+        while not select.select([sys.stdin], [], [], pauses.choice([0] * 6 + [pauses.uniform(0, 0.04)]))[0]:
+            run_empty_tasks(sc, 4)
+
+
+def empty_tasks_then_idle(count):
+    with SparkContext() as sc:
+        report(count=run_empty_tasks(sc, int(count)), executors_left=executors_once_idle(sc))
+        metrics = sc._jsc.sc().listenerBus().metrics().metricRegistry()
+        report(dropped_events=metrics.counter("queue.apportion.numDroppedEvents").getCount())
+
+
+def everyday():
+    spark = SparkSession.builder.getOrCreate()
+
+    def in_python(_):
+        import shipped
+
+        return [shipped.WORD, os.environ.get("COORDINATORS_OWN")]
+
+    report(python=spark.sparkContext.parallelize([0], 1).map(in_python).first())
+    calls = [
+        "reflect('Twice', 'of', 'ab')",
+        "reflect('java.lang.System', 'getProperty', 'colour')",
+        "reflect('java.lang.System', 'getenv', 'GREETING')",
+    ]
+    report(jvm=list(spark.range(0, 1, 1, 1).selectExpr(*calls).first()))
+
+    batches = []
+    source = spark.readStream.format("rate-micro-batch").option("rowsPerBatch", 10).load()
+    query = source.writeStream.foreachBatch(lambda rows, _: batches.append(len(rows.collect()))).start()
+    wait_until(lambda: len(batches) >= 3)
+    query.stop()
+    report(streamed_rows=sum(batches[:3]))
+
+    conf = spark.sparkContext.getConf()
+    spark.stop()
+    with SparkContext(conf=conf) as sc:
+        report(second_context=run_empty_tasks(sc, 10))
+    sys.exit(int(input()))
+
+
+def special_stages():
+    def fails_once(_):
+        if TaskContext.get().attemptNumber() == 0:
+            raise RuntimeError("the only executor is now excluded for this task")
+        return TaskContext.get().attemptNumber()
+
+    def count_peers(_):
+        return [len(BarrierTaskContext.get().allGather("here"))]
+
+    with SparkContext() as sc:
+        report(attempt_after_exclusion=sc.parallelize([0], 1).map(fails_once).first())
+        report(barrier_peers=sc.parallelize(range(3), 3).barrier().mapPartitions(count_peers).collect())
+        wide = ResourceProfileBuilder().require(ExecutorResourceRequests().cores(2))
+        profile = wide.require(TaskResourceRequests().cpus(2)).build
+        cpus = sc.parallelize([0], 1).map(lambda _: TaskContext.get().cpus())
+        report(profile_cpus=cpus.withResources(profile).collect())
+
+
+def notebook(*options):
+    builder = SparkSession.builder
+    for pair in options[1::2]:
+        builder = builder.config(*pair.split("=", 1))
+    with builder.getOrCreate() as spark:
+        report(sum=spark.sparkContext.parallelize(range(100), 4).sum())
+        report(executors_left=executors_once_idle(spark.sparkContext))
+
+
+def connect_client(port):
+    with SparkSession.builder.remote(f"sc://127.0.0.1:{port}").getOrCreate() as spark:
+        report(sum=spark.range(100).agg(functions.sum("id")).first()[0])
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
