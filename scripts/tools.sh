@@ -1,4 +1,4 @@
-# Set-up that scripts/demo and scripts/test share. Everything is installed under .tools, which git ignores.
+# Set-up that the scripts share. Everything is installed under .tools, which git ignores.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 tools=$root/.tools
@@ -43,4 +43,34 @@ install_spark() {
 install_connect_client() {
   "$tools/spark-$spark4/bin/python" -c 'import grpc' 2>/dev/null ||
     "$tools/spark-$spark4/bin/pip" install --quiet --disable-pip-version-check "pyspark[connect]==$spark4"
+}
+
+start_postgres() {
+  local bin as_owner=()
+  bin=$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -n 1)
+  [[ -x $bin/initdb ]] || bin=$(dirname "$(command -v initdb || echo /missing/initdb)")
+  if [[ ! -x $bin/initdb ]]; then
+    echo "PostgreSQL's initdb is not installed, so its tests will be skipped." >&2
+    return
+  fi
+  postgres_data=$(mktemp -d)
+  if ((EUID == 0)); then # PostgreSQL refuses to run as root.
+    chown nobody "$postgres_data"
+    as_owner=(runuser -u nobody --)
+  fi
+  pg_ctl=(env -C / "${as_owner[@]}" "$bin/pg_ctl" --silent --pgdata "$postgres_data/data")
+  trap '"${pg_ctl[@]}" stop --mode immediate; rm -rf "$postgres_data"' EXIT
+  "${pg_ctl[@]}" init --options '--username apportion --auth trust --encoding UTF8 --no-locale --no-sync' >/dev/null
+  # It listens only on a socket in its own private folder.
+  "${pg_ctl[@]}" start --log "$postgres_data/log" --options "-c listen_addresses= -k $postgres_data"
+  export APPORTION_TEST_POSTGRES="postgres://apportion@localhost/postgres?host=$postgres_data"
+}
+
+# Tells the tests and benchmarks where real Spark and PostgreSQL are.
+provide_real_things() {
+  APPORTION_TEST_SPARK_4=$(install_spark "$spark4")
+  APPORTION_TEST_SPARK_3=$(install_spark "$spark3")
+  export APPORTION_TEST_SPARK_4 APPORTION_TEST_SPARK_3
+  install_connect_client
+  start_postgres
 }

@@ -14,6 +14,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 
+pub use serve::allow_many_connections;
+
 use crate::config::Config;
 use crate::home::Home;
 use crate::spark::{self, Installation};

@@ -23,9 +23,7 @@ pub async fn run(file: Option<&Path>) -> Result<()> {
         .init();
     let (config, home) = (Config::load(file)?, Home::find()?);
 
-    // Every driver holds a connection, and the usual soft limit is 1,024.
-    let most = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+    allow_many_connections()?;
 
     let shutdown = CancellationToken::new();
     for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
@@ -36,4 +34,10 @@ pub async fn run(file: Option<&Path>) -> Result<()> {
         });
     }
     crate::server::serve(config, &home, shutdown).await
+}
+
+/// Every driver holds a connection, and the usual soft limit on open files is 1,024.
+pub fn allow_many_connections() -> io::Result<()> {
+    let most = getrlimit(Resource::Nofile).maximum;
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?)
 }

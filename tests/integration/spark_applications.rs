@@ -52,8 +52,8 @@ fn an_application_keeps_its_files_settings_and_streams(spark: Spark) {
     assert_eq!(job.reported("jvm"), json!(["abab", "dark red", "héllo there"]));
     assert_eq!(job.reported("streamed_rows"), 30);
     assert_eq!(job.reported("second_context"), 10);
-    job.type_line("7");
-    assert_eq!(job.wait().code(), Some(7), "standard input and the exit status pass through");
+    job.tell("7");
+    assert_eq!(job.wait().code(), Some(7), "the exit status passes through");
     assert_eq!(cluster.service.log().matches("application admitted").count(), 2);
     assert!(!cluster.service.log().contains("hunter2"));
 }
@@ -114,6 +114,14 @@ fn a_notebook_builds_its_own_session_with_a_jar_from_the_other_spark_version() {
     }
 }
 
+fn sum_in_the_scala_shell(cluster: &Cluster, shell: &mut Command) {
+    let mut job = cluster.spawn("job", shell);
+    job.type_line(r#"println("REPORT" + " sum " + sc.parallelize(1 to 100).map(_ * 2).reduce(_ + _))"#);
+    assert_eq!(job.reported("sum"), 10100);
+    job.type_line(":quit");
+    assert_eq!(job.succeed().peak_executors(), 1);
+}
+
 #[test]
 fn spark_shell_runs_with_the_jar() {
     let Some(spark) = Spark::find(3, Mode::Managed) else { return };
@@ -129,12 +137,15 @@ fn spark_shell_runs_with_the_jar() {
         "--jars",
         &plugin_jar(&cluster, &spark),
     ]);
-    let mut job = cluster.spawn("job", shell.args(cluster.options("job", "")));
-    job.type_line(
-        "println(\"REPORT\" + \" sum \" + sc.parallelize(1 to 100).map(_ * 2).reduce(_ + _))\n:quit",
-    );
-    assert_eq!(job.reported("sum"), 10100);
-    assert_eq!(job.succeed().peak_executors(), 1);
+    sum_in_the_scala_shell(&cluster, shell.args(cluster.options("job", "")));
+}
+
+#[test]
+fn submit_passes_standard_input_on() {
+    let Some(spark) = Spark::find(4, Mode::Managed) else { return };
+    let cluster = spark.cluster("[cluster]\nmax = { executors = 1 }");
+    let mut submit = cluster.submit_command("job", "spark.driver.extraJavaOptions=-Dscala.usejavacp=true");
+    sum_in_the_scala_shell(&cluster, submit.args(["--class", "org.apache.spark.repl.Main", "spark-shell"]));
 }
 
 #[test]

@@ -18,7 +18,7 @@ fn a_job_ramps_up_to_its_tenants_max_and_gives_everything_back(spark: Spark) {
     wait_until("no executor is left, while the driver still runs", || {
         cluster.service.executor_processes().is_empty() && cluster.service.charged_executors() == 0
     });
-    job.type_line("go on");
+    job.tell("go on");
     let log = job.succeed();
     assert_eq!((log.peak_executors(), log.events("ExecutorAdded").count()), (3, 3));
     log.assert_no_failed_task();
@@ -98,7 +98,7 @@ fn a_job_outlives_its_coordinator_its_agent_and_an_evicted_executor() {
     });
     assert_eq!(cluster.service.executor_processes(), executors);
 
-    job.type_line("go on");
+    job.tell("go on");
     let log = job.succeed();
     assert_eq!(job.reported("tasks_finished"), 2);
     assert_eq!(log.events("ExecutorAdded").count(), 3);

@@ -83,7 +83,7 @@ fn releases_that_race_new_tasks_fail_no_job(spark: Spark) {
     wait_until("200 releases have raced", || job.process.has_ended() || answers().0 + answers().1 >= 200);
     assert!(!job.process.has_ended(), "{}", job.log());
 
-    job.type_line("stop");
+    job.tell("stop");
     job.succeed().assert_no_failed_task();
     println!("accepted and declined: {:?}", answers());
 }

@@ -3,10 +3,10 @@
 None of them knows of Apportion. Each prints what it saw, and the test judges it.
 """
 
+import itertools
 import json
 import os
 import random
-import select
 import sys
 import threading
 import time
@@ -30,6 +30,18 @@ def wait_until(holds):
     deadline = time.monotonic() + 120
     while not holds() and time.monotonic() < deadline:
         time.sleep(0.05)
+
+
+def lines_told():
+    """What the test has said so far. spark-submit gives a Python job no standard input."""
+    with open(os.environ["JOB_INPUT"]) as file:
+        return file.read().splitlines()
+
+
+def told(number):
+    while len(lines_told()) < number:
+        time.sleep(0.1)
+    return lines_told()[number - 1]
 
 
 def executors_once_idle(sc, expected=0):
@@ -68,11 +80,11 @@ def squares_then_idle(tasks):
         report(default_parallelism=sc.defaultParallelism)
         sum_squares(sc, int(tasks))
         report(executors_left=executors_once_idle(sc))
-        input()
+        told(1)
 
 
 def busy():
-    """Two tasks that run until a line is typed."""
+    """Two tasks that run until the test says so."""
     started, done = os.path.abspath(f"started-{os.getpid()}"), os.path.abspath(f"done-{os.getpid()}")
 
     def task(_):
@@ -83,7 +95,7 @@ def busy():
     def watch():
         wait_until(lambda: os.path.exists(started))
         report(busy=True)
-        sys.stdin.readline()
+        told(1)
         open(done, "w").close()
 
     with SparkContext() as sc:
@@ -122,7 +134,9 @@ def shuffle_idle_and_read(count, expected):
         meet_again, finish = on_distinct_executors(count), on_distinct_executors(count)
         before = sorted(sums.mapPartitions(lambda rows: meet_again() or list(rows)).collect())
         moment = time.time() + 1
-        sc.parallelize(range(count), count).foreach(lambda _: finish() or time.sleep(max(0, moment - time.time())))
+        sc.parallelize(range(count), count).foreach(
+            lambda _: finish() or time.sleep(max(0, moment - time.time()))
+        )
 
         executors_once_idle(sc, expected)
         time.sleep(5)  # Two more idle timeouts, in which no further executor may leave.
@@ -161,8 +175,18 @@ def bursts():
     """Jobs of a few tiny tasks, with pauses about as long as a release takes to arrive."""
     pauses = random.Random(1)
     with SparkContext() as sc:
-        while not select.select([sys.stdin], [], [], pauses.choice([0] * 6 + [pauses.uniform(0, 0.04)]))[0]:
+        while not lines_told():
             run_empty_tasks(sc, 4)
+            time.sleep(pauses.choice([0] * 6 + [pauses.uniform(0, 0.04)]))
+
+
+def timed_runs():
+    with SparkContext() as sc:
+        for number in itertools.count(1):
+            name, tasks = told(number).split()
+            start = time.perf_counter()
+            run_empty_tasks(sc, int(tasks))
+            report(**{name: time.perf_counter() - start})
 
 
 def empty_tasks_then_idle(count):
@@ -199,7 +223,7 @@ def everyday():
     spark.stop()
     with SparkContext(conf=conf) as sc:
         report(second_context=run_empty_tasks(sc, 10))
-    sys.exit(int(input()))
+    sys.exit(int(told(1)))
 
 
 def special_stages():

@@ -61,8 +61,8 @@ impl DriverService for Relay {
     ) -> Result<Response<Self::SessionStream>, Status> {
         let (inject, injected) = mpsc::unbounded_channel();
         let answers = Arc::clone(&self.answers);
-        let requests =
-            request.into_inner().filter_map(|request| std::future::ready(request.ok())).inspect(move |request| {
+        let requests = request.into_inner().filter_map(|request| std::future::ready(request.ok())).inspect(
+            move |request| {
                 match &request.message {
                     Some(Up::Events(batch)) => {
                         let ends = batch.events.iter().filter_map(|e| {
@@ -85,11 +85,17 @@ impl DriverService for Relay {
                     }
                     _ => {}
                 }
-            });
+            },
+        );
         let (forward, forwarded) = mpsc::unbounded_channel();
-        tokio::spawn(requests.for_each(move |request| std::future::ready(drop(forward.send(request)))));
+        tokio::spawn(requests.all(move |request| std::future::ready(forward.send(request).is_ok())));
         let mut client = DriverServiceClient::new(self.coordinator.connect().await.unwrap());
-        let responses = client.session(UnboundedReceiverStream::new(forwarded)).await?.into_inner().map(Some).chain(stream::iter([None]));
+        let responses = client
+            .session(UnboundedReceiverStream::new(forwarded))
+            .await?
+            .into_inner()
+            .map(Some)
+            .chain(stream::iter([None]));
         let merged = stream::select(responses, UnboundedReceiverStream::new(injected).map(Some));
         Ok(Response::new(tokio_stream::StreamExt::map_while(merged, |response| response).boxed()))
     }

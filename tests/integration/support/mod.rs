@@ -28,7 +28,7 @@ pub fn provided(variable: &str) -> Option<String> {
 pub fn skip<T>(reason: &str) -> Option<T> {
     assert!(std::env::var_os("CI").is_none(), "{reason}");
     // Not eprintln!, whose output the test harness hides.
-    writeln!(std::io::stderr(), "SKIPPED {}: {reason}", test_name()).unwrap();
+    std::io::stderr().write_all(format!("SKIPPED {}: {reason}\n", test_name()).as_bytes()).unwrap();
     None
 }
 

@@ -1,6 +1,7 @@
 //! Real Spark applications under a real coordinator.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
@@ -117,8 +118,10 @@ impl Cluster {
         };
         let quick = ["driver", "executor"].map(|role| format!("spark.{role}.defaultJavaOptions={QUICK_JVM}"));
         let master = self.master.iter().map(|master| format!("spark.master={master}"));
-        let pairs =
-            common.split_whitespace().chain(settings.split_whitespace()).map(full).chain(quick).chain(master);
+        let pairs = quick
+            .into_iter()
+            .chain(master)
+            .chain(common.split_whitespace().chain(settings.split_whitespace()).map(full));
         pairs.flat_map(|pair| ["--conf".to_owned(), pair]).collect()
     }
 
@@ -137,9 +140,11 @@ impl Cluster {
     pub fn spawn(&self, name: &str, command: &mut Command) -> Application {
         let path = |suffix| self.service.path(&format!("{name}{suffix}"));
         let log = File::create(path(".log")).unwrap();
+        let input = File::create(path(".input")).unwrap();
+        command.env("JOB_INPUT", path(".input"));
         let child =
             command.stdin(Stdio::piped()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
-        Application { process: Running(child), log: path(".log"), events: path("-events") }
+        Application { process: Running(child), input, log: path(".log"), events: path("-events") }
     }
 }
 
@@ -149,6 +154,7 @@ pub fn jobs() -> PathBuf {
 
 pub struct Application {
     pub process: Running,
+    input: File,
     log: PathBuf,
     events: PathBuf,
 }
@@ -176,9 +182,13 @@ impl Application {
         })
     }
 
+    /// For a job that calls `told`.
+    pub fn tell(&mut self, line: &str) {
+        self.input.write_all(format!("{line}\n").as_bytes()).unwrap();
+    }
+
     pub fn type_line(&mut self, line: &str) {
-        std::io::Write::write_all(self.process.0.stdin.as_mut().unwrap(), format!("{line}\n").as_bytes())
-            .unwrap();
+        writeln!(self.process.0.stdin.as_mut().unwrap(), "{line}").unwrap();
     }
 
     pub fn wait(&mut self) -> ExitStatus {
