@@ -17,8 +17,10 @@ const SLOTS: u32 = EXECUTORS * 4;
 const TASKS: u32 = 20_000;
 
 fn new_engine() -> Engine {
-    let tenant = TenantSpec { name: "t".to_owned(), ..TenantSpec::default() };
-    Engine::new(Tenants::new(Amounts::default(), vec![tenant]).unwrap(), Options::default())
+    Engine::new(
+        Tenants::new(TenantSpec::default(), vec![TenantSpec::named("t")]).unwrap(),
+        Options::default(),
+    )
 }
 
 /// A managed application whose executors have all registered, so that its containers count too.
@@ -31,7 +33,7 @@ fn add_application(engine: &mut Engine, number: usize) -> AppId {
     let (tenant, resume_key) = ("t".to_owned(), format!("{number:064}"));
     let registration =
         Registration { tenant, resume_key, conf: conf.into_iter().collect(), ..Default::default() };
-    let app = engine.handle_hello(Time(0), registration, false).unwrap();
+    let app = engine.handle_hello(Time(0), registration, Arrival::NEW).unwrap();
     for effect in engine.poll_output(Time(0)).effects {
         if let Effect::Launch(launch) = effect {
             engine.handle_launched(Time(0), launch.container, Ok(()));

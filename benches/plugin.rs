@@ -5,10 +5,8 @@
 #[path = "../tests/integration/support/mod.rs"]
 mod support;
 
-use std::process::Command;
-
 use support::processes_in;
-use support::spark::{Application, Cluster, Mode, Spark, jobs};
+use support::spark::{Mode, Spark};
 
 /// Both get one executor of two cores, and the JVM's ordinary compiler.
 const SETTINGS: &str = "enabled=false spark.executor.cores=2 spark.cores.max=2 spark.eventLog.enabled=false \
@@ -18,25 +16,15 @@ const JVM_PAIRS: usize = 4;
 const WARM_UP_RUNS: usize = 2;
 const TIMED_RUNS: usize = 6;
 
-fn start(cluster: &Cluster) -> [Application; 2] {
-    let mut stock = Command::new(cluster.spark.home.join("bin/spark-submit"));
-    cluster
-        .spark
-        .environment(&mut stock)
-        .args(cluster.options("stock", SETTINGS))
-        .current_dir(cluster.service.home());
-    [
-        cluster.spawn("stock", stock.arg(jobs()).arg("timed_runs")),
-        cluster.submit("plugin", SETTINGS, "timed_runs"),
-    ]
-}
-
 fn main() {
     let Some(spark) = Spark::find(4, Mode::Attached) else { return };
     let cluster = spark.cluster("[cluster]\nadapter = \"none\"");
     let (mut ratios, mut stock_times, mut agent_bytes) = (Vec::new(), Vec::new(), 0);
     for _ in 0..JVM_PAIRS {
-        let mut pair = start(&cluster);
+        let mut pair = [
+            cluster.submit_to_stock_spark("stock", SETTINGS, "timed_runs"),
+            cluster.submit("plugin", SETTINGS, "timed_runs"),
+        ];
         for run in 0..WARM_UP_RUNS + TIMED_RUNS {
             let mut seconds = [0.0; 2];
             // One at a time, taking turns to go first.

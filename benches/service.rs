@@ -9,17 +9,17 @@ use std::time::{Duration, Instant};
 
 use apportion_proto::event::Kind;
 use apportion_proto::session_request::Message as Up;
-use apportion_proto::{Event, Events, Hello, Mode, Outcome, Stage, Task};
+use apportion_proto::{Event, Events, Hello, Outcome, Stage, Task};
 use futures_util::future::join_all;
 use support::database::Database;
-use support::driver::{Driver, hello};
+use support::driver::Driver;
 use support::service::Service;
 use support::{stdout, wait_until};
 
 const NO_ADAPTER: &str = "[cluster]\nadapter = \"none\"";
 
 fn attached(name: usize, executors: u32) -> Hello {
-    Hello { mode: Mode::Attached.into(), executor_command: None, ..hello(&name.to_string(), executors) }
+    support::driver::attached(&name.to_string(), "", executors)
 }
 
 async fn ingest() {

@@ -18,8 +18,12 @@ use apportion_proto::{Hello, Refusal, SessionRequest, SessionResponse};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
+use crate::home::variable;
 use crate::locate::{self, Located, Sourced};
 use crate::spark::MASTER_PREFIX;
+
+/// How `apportion submit` tells its driver which place in the queue to take over.
+pub const TICKET_VARIABLE: &str = "APPORTION_TICKET";
 
 const QUEUE: usize = 64;
 
@@ -74,6 +78,7 @@ async fn run(down: mpsc::Sender<Down>) -> Result<()> {
         bail!("the agent's first line must be a hello")
     };
     hello.conf.retain(|key, _| SparkConf::is_relevant(key));
+    hello.ticket = variable(TICKET_VARIABLE).filter(|_| !hello.queue).unwrap_or_default();
     let (located, options) = settings(&hello)?;
 
     let (up, from_driver) = mpsc::channel(QUEUE);
@@ -126,5 +131,5 @@ fn settings(hello: &Hello) -> Result<(Located, SessionOptions)> {
         let micros = units::parse_micros(text, "s").with_context(|| format!("{TIMEOUT} is {text:?}"))?;
         options.connect_timeout = Duration::from_micros(micros.clamp(0, u64::MAX.into()) as u64);
     }
-    Ok((Located::new(address, get("spark.apportion.token.file"))?, options))
+    Ok((Located::new(address, &hello.conf)?, options))
 }

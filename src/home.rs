@@ -56,11 +56,7 @@ impl Home {
         read_line(&self.token_file())
     }
 
-    /// Makes the admin token if there is none yet.
-    pub fn ensure_admin_token(&self) -> Result<String> {
-        if let Some(token) = self.admin_token() {
-            return Ok(token);
-        }
+    pub fn new_admin_token(&self) -> Result<String> {
         let (token, file) = (secret::new_token()?, self.token_file());
         files::write_private(&file, format!("{token}\n"))
             .with_context(|| format!("cannot write {}", file.display()))?;

@@ -1,10 +1,11 @@
 //! How a command or a driver finds its coordinator and its token.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
-use apportion_client::Coordinator;
+use apportion_client::{Coordinator, Tls};
 
 use crate::config::DEFAULT_GRPC;
 use crate::home::{Home, variable};
@@ -38,19 +39,16 @@ pub fn address() -> Sourced<String> {
 }
 
 impl Located {
-    /// `token_file` is the value of `spark.apportion.token.file`.
-    pub fn new(address: Sourced<String>, token_file: Option<&str>) -> Result<Self> {
-        let token = match token_file {
-            Some(file) => {
-                let source = format!("spark.apportion.token.file ({file})");
-                let token = fs::read_to_string(file).with_context(|| format!("cannot read {source}"))?;
-                Some(Sourced::new(token, source))
-            }
+    /// `conf` holds an application's `spark.apportion.*` settings, which win over the environment.
+    pub fn new(address: Sourced<String>, conf: &BTreeMap<String, String>) -> Result<Self> {
+        let token = match read_file(conf, "spark.apportion.token.file", None)? {
+            Some(file) => Some(Sourced::new(String::from_utf8_lossy(&file.value), file.source)),
             None => variable("APPORTION_TOKEN")
                 .map(|token| Sourced::new(token, "APPORTION_TOKEN"))
                 .or_else(|| admin_token_for(&address.value)),
         };
-        let coordinator = Coordinator::new(&address.value, token.as_ref().map(|token| token.value.as_str()));
+        let coordinator =
+            Coordinator::new(&address.value, token.as_ref().map(|token| token.value.as_str()), tls(conf)?);
         let token_source = match token {
             Some(token) => format!("the token came from {}", token.source),
             None => "set APPORTION_TOKEN or spark.apportion.token.file".to_owned(),
@@ -62,11 +60,45 @@ impl Located {
     }
 
     pub fn explain_unreachable(&self, error: impl std::fmt::Display) -> String {
-        format!("{error}. Is `apportion serve` running? ({})", self.address_source)
+        format!(
+            "{error}. Is `apportion serve` running, and do both sides agree on TLS? ({})",
+            self.address_source
+        )
     }
 
     pub fn explain_unauthenticated(&self, error: impl std::fmt::Display) -> String {
         format!("{error} ({})", self.token_source)
+    }
+}
+
+/// The contents of the file that a setting names, or else an environment variable.
+fn read_file(
+    conf: &BTreeMap<String, String>,
+    key: &str,
+    name: Option<&str>,
+) -> Result<Option<Sourced<Vec<u8>>>> {
+    let named =
+        conf.get(key).map(|path| (key, path.trim().to_owned())).or_else(|| Some((name?, variable(name?)?)));
+    let Some((setting, path)) = named else { return Ok(None) };
+    let source = format!("{setting} ({path})");
+    Ok(Some(Sourced { value: fs::read(path).with_context(|| format!("cannot read {source}"))?, source }))
+}
+
+fn tls(conf: &BTreeMap<String, String>) -> Result<Option<Tls>> {
+    let read = |part: &str| {
+        let name = format!("APPORTION_TLS_{}", part.to_uppercase());
+        anyhow::Ok(
+            read_file(conf, &format!("spark.apportion.tls.{part}"), Some(&name))?.map(|file| file.value),
+        )
+    };
+    match (read("ca")?, read("cert")?, read("key")?) {
+        (None, None, None) => Ok(None),
+        (Some(ca), cert, key) if cert.is_some() == key.is_some() => {
+            Ok(Some(Tls { ca, identity: cert.zip(key) }))
+        }
+        _ => anyhow::bail!(
+            "TLS needs APPORTION_TLS_CA, and mutual TLS also needs both APPORTION_TLS_CERT and APPORTION_TLS_KEY"
+        ),
     }
 }
 

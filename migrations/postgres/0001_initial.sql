@@ -12,7 +12,10 @@ CREATE TABLE cluster (
 CREATE TABLE tokens (
     -- SHA-256 of the token, in hex.
     hash TEXT PRIMARY KEY,
-    created_at BIGINT NOT NULL
+    -- JSON: its role, tenants and user.
+    rights TEXT NOT NULL,
+    created_at BIGINT NOT NULL,
+    revoked_at BIGINT
 );
 
 CREATE TABLE applications (

@@ -1,10 +1,14 @@
 //! The `apportion` command.
 
+mod admin;
+mod config;
 mod decide;
 mod output;
+mod queue;
 mod serve;
 mod status;
 mod submit;
+mod token;
 
 use std::ffi::OsString;
 use std::io;
@@ -16,7 +20,6 @@ use clap::{Parser, Subcommand};
 
 pub use serve::allow_many_connections;
 
-use crate::config::Config;
 use crate::home::Home;
 use crate::spark::{self, Installation};
 
@@ -61,18 +64,15 @@ enum Command {
     },
     /// Work with the configuration
     #[command(subcommand)]
-    Config(ConfigCommand),
+    Config(config::Command),
+    /// Work with tokens
+    #[command(subcommand)]
+    Token(token::Command),
     /// Print the spark policy's decisions for a trace of events
     Decide {
         #[arg(value_name = "TRACE.jsonl")]
         trace: PathBuf,
     },
-}
-
-#[derive(Subcommand)]
-enum ConfigCommand {
-    /// Check a file, and show the tenants that it describes
-    Check { file: PathBuf },
 }
 
 pub fn main() -> ExitCode {
@@ -103,16 +103,8 @@ fn run(command: Command) -> Result<()> {
             output::print(output.display())
         }
         Command::Status { json } => status::run(json),
-        Command::Config(ConfigCommand::Check { file }) => {
-            let config = Config::load(Some(&file))?;
-            let rows =
-                config.tenants.iter().map(|spec| [output::tenant_name(&spec.name), spec.max.to_string()]);
-            output::print(format!(
-                "{} is valid.\n\n{}",
-                file.display(),
-                output::table(["TENANT", "MAX"], rows)
-            ))
-        }
+        Command::Config(command) => config::run(command),
+        Command::Token(command) => token::run(command),
         Command::Decide { trace } => decide::run(&trace),
     }
 }

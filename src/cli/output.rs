@@ -31,3 +31,8 @@ fn printable(text: &str) -> String {
 pub fn tenant_name(name: &str) -> String {
     if name.is_empty() { "(cluster)" } else { name }.to_owned()
 }
+
+/// `MODE_MANAGED` becomes `managed`.
+pub fn word(variant: &str, prefix: &str) -> String {
+    variant.trim_start_matches(prefix).to_lowercase()
+}

@@ -9,7 +9,6 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
-use crate::config::Config;
 use crate::home::Home;
 
 #[tokio::main]
@@ -21,7 +20,6 @@ pub async fn run(file: Option<&Path>) -> Result<()> {
         .with_ansi(io::stderr().is_terminal())
         .with_writer(io::stderr)
         .init();
-    let (config, home) = (Config::load(file)?, Home::find()?);
 
     allow_many_connections()?;
 
@@ -33,7 +31,7 @@ pub async fn run(file: Option<&Path>) -> Result<()> {
             shutdown.cancel();
         });
     }
-    crate::server::serve(config, &home, shutdown).await
+    crate::server::serve(file, &Home::find()?, shutdown).await
 }
 
 /// Every driver holds a connection, and the usual soft limit on open files is 1,024.

@@ -1,47 +1,19 @@
 //! `apportion status`.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
+use apportion_engine::Amounts;
 use apportion_engine::units::Mib;
-use apportion_proto::admin_service_client::AdminServiceClient;
 use apportion_proto::{ApplicationStatus, GetStatusRequest, GetStatusResponse, TenantStatus};
 use serde_json::{Value, json};
-use tonic::Code;
 
-use super::output;
-use crate::locate::{self, Located};
+use super::admin;
+use super::output::{self, word};
 
-const TIMEOUT: Duration = Duration::from_secs(10);
-
-#[tokio::main(flavor = "current_thread")]
-pub async fn run(json: bool) -> Result<()> {
-    let located = Located::new(locate::address(), None)?;
-    let unreachable =
-        |cause: &str| anyhow!(located.explain_unreachable(located.coordinator.unreachable(cause)));
-    let fetch = async {
-        let channel = located
-            .coordinator
-            .connect()
-            .await
-            .map_err(|error| anyhow!(located.explain_unreachable(error)))?;
-        let mut client = AdminServiceClient::new(channel).max_decoding_message_size(usize::MAX);
-        client.get_status(GetStatusRequest {}).await.map_err(|status| match status.code() {
-            Code::Unauthenticated => anyhow!(located.explain_unauthenticated(status.message())),
-            _ => unreachable(status.message()),
-        })
-    };
-    let status = tokio::time::timeout(TIMEOUT, fetch)
-        .await
-        .map_err(|_| unreachable("it did not answer in time"))??
-        .into_inner();
+pub fn run(json: bool) -> Result<()> {
+    let status = admin::call(async |client| client.get_status(GetStatusRequest {}).await)?;
     if json { output::print(format!("{:#}", as_json(&status))) } else { output::print(as_tables(&status)) }
-}
-
-/// `MODE_MANAGED` becomes `managed`.
-fn word(variant: &str, prefix: &str) -> String {
-    variant.trim_start_matches(prefix).to_lowercase()
 }
 
 fn state(app: &ApplicationStatus) -> String {
@@ -50,8 +22,7 @@ fn state(app: &ApplicationStatus) -> String {
 
 /// Not the protocol's JSON form, which leaves out zeros and quotes large numbers.
 fn as_json(status: &GetStatusResponse) -> Value {
-    let tenant =
-        |tenant: &TenantStatus| json!({ "name": tenant.name, "used": tenant.used, "max": tenant.max });
+    let tenant = |tenant: &TenantStatus| json!({ "name": tenant.name, "used": tenant.used, "guaranteed": tenant.guaranteed, "max": tenant.max });
     let application = |app: &ApplicationStatus| {
         json!({
             "number": app.application,
@@ -61,6 +32,7 @@ fn as_json(status: &GetStatusResponse) -> Value {
             "tenant": app.tenant,
             "mode": word(app.mode().as_str_name(), "MODE_"),
             "state": state(app),
+            "priority": app.priority,
             "tasks": { "pending": app.pending_tasks, "running": app.running_tasks },
             "executors": { "wanted": app.wanted, "starting": app.starting, "running": app.running, "leaving": app.leaving },
             "charged": app.charged,
@@ -82,9 +54,16 @@ fn as_tables(status: &GetStatusResponse) -> String {
             tenant.used.keys().filter(|name| !["executors", "cores", "memory"].contains(&name.as_str()));
         let others: Vec<_> = others.map(|name| format!("{name} {}", use_of(tenant, name))).collect();
         let [executors, cores, memory] = ["executors", "cores", "memory"].map(|name| use_of(tenant, name));
-        [output::tenant_name(&tenant.name), executors, cores, memory, others.join(", ")]
+        [
+            output::tenant_name(&tenant.name),
+            executors,
+            cores,
+            memory,
+            others.join(", "),
+            Amounts(tenant.guaranteed.clone()).to_string(),
+        ]
     });
-    let tenants = output::table(["TENANT", "EXECUTORS", "CORES", "MEMORY", ""], tenants);
+    let tenants = output::table(["TENANT", "EXECUTORS", "CORES", "MEMORY", "OTHER", "GUARANTEED"], tenants);
     if status.applications.is_empty() {
         return format!("{tenants}\n\nNo applications.");
     }

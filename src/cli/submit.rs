@@ -6,6 +6,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use super::queue;
+use crate::agent::TICKET_VARIABLE;
 use crate::home::Home;
 use crate::locate;
 use crate::spark::{self, Installation, MASTER_PREFIX, PLUGIN_CLASS, Submission};
@@ -40,7 +42,14 @@ pub fn run(tenant: Option<String>, arguments: Vec<OsString>) -> Result<()> {
     class_path.push(jar);
     submission.add("--driver-class-path", class_path);
 
-    let error =
-        Command::new(&spark.submit).args(submission.into_arguments()).env("SPARK_HOME", &spark.home).exec();
+    let is_local = submission
+        .get("spark.master")
+        .is_some_and(|master| master == "local" || master.starts_with("local["));
+    let ticket = if is_local { None } else { queue::wait_for_admission(&submission)? };
+    let error = Command::new(&spark.submit)
+        .args(submission.into_arguments())
+        .env("SPARK_HOME", &spark.home)
+        .envs(ticket.as_ref().map(|ticket| (TICKET_VARIABLE, &ticket.token)))
+        .exec();
     Err(error).with_context(|| format!("cannot run {}", spark.submit.display()))
 }

@@ -14,6 +14,8 @@ use async_trait::async_trait;
 pub use calls::{Call, Calls, calls};
 use futures_util::stream::BoxStream;
 
+use crate::config::Account;
+
 #[derive(Debug, thiserror::Error)]
 pub enum AdapterError {
     /// The launch certainly created nothing.
@@ -31,6 +33,8 @@ pub struct Template {
     pub command: ExecutorCommand,
     /// A shuffle service reads its executors' files after they have gone.
     pub files_outlive_executors: bool,
+    /// From the operator's configuration, never from the driver.
+    pub run_as: Option<Account>,
 }
 
 /// Everything about one container.

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
-use apportion_engine::TenantSpec;
+
 use config::{Environment, FileFormat};
 use serde::Deserialize;
 
-use super::values::{Address, Quantities, Span};
+use super::tenant::Tenant;
+use super::values::{Address, Number, Quantities, Span};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -23,6 +24,18 @@ pub struct Server {
     pub grpc: Option<Address>,
     pub http: Option<Address>,
     pub database: Option<String>,
+    pub tls: Option<Tls>,
+    pub allow_plaintext: bool,
+}
+
+/// PEM files.
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tls {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+    /// If set, every client needs a certificate that this one signed.
+    pub client_ca: Option<PathBuf>,
 }
 
 #[derive(Default, Deserialize)]
@@ -30,6 +43,9 @@ pub struct Server {
 pub struct Cluster {
     pub adapter: AdapterKind,
     pub max: Option<Quantities>,
+    pub max_applications: Option<Number<u32>>,
+    pub grace_period: Option<Span>,
+    pub queue_timeout: Option<Span>,
     pub shuffle_service: bool,
     pub orphan_timeout: Option<Span>,
     pub start_timeout: Option<Span>,
@@ -47,7 +63,7 @@ pub enum AdapterKind {
 }
 
 /// The `process` adapter's settings.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Process {
     /// By default, each driver's own.
@@ -55,23 +71,11 @@ pub struct Process {
     pub java_home: Option<PathBuf>,
     /// The name by which drivers and executors reach this machine.
     pub hostname: Option<String>,
+    /// Where executors keep their logs and files. By default, `executors` in `APPORTION_HOME`.
+    pub work_dir: Option<PathBuf>,
     pub trust_drivers: bool,
     /// How long the logs of an application's executors are kept after it ends.
     pub log_retention: Option<Span>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Tenant {
-    name: String,
-    #[serde(default)]
-    max: Quantities,
-}
-
-impl From<Tenant> for TenantSpec {
-    fn from(tenant: Tenant) -> Self {
-        Self { name: tenant.name.trim().to_owned(), max: tenant.max.0 }
-    }
 }
 
 pub fn read(text: &str) -> Result<File> {

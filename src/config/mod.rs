@@ -1,34 +1,36 @@
 //! The coordinator's configuration: a TOML file, with scalars overridden by `APPORTION__SECTION__KEY`.
 
 mod file;
+mod listen;
+mod tenant;
 mod values;
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use apportion_engine::units::MIB;
-use apportion_engine::{Amounts, Options, TenantSpec, Tenants};
+use apportion_engine::{Amounts, Options, TenantSpec, Tenants, path_up};
 pub use file::{AdapterKind, Process};
+pub use listen::{DEFAULT_GRPC, Listen};
 use procfs::Current;
+pub use values::Account;
 
 use crate::home::Home;
 use crate::store::Location;
 
-pub const DEFAULT_GRPC: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7450);
-pub const DEFAULT_HTTP: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7451);
 pub const DEFAULT_TENANT: &str = "default";
 
 /// A configuration that has passed every check.
 pub struct Config {
-    pub grpc: SocketAddr,
-    pub http: SocketAddr,
+    pub listen: Listen,
     /// `None` for SQLite in `APPORTION_HOME`.
     database: Option<Location>,
     pub adapter: AdapterKind,
     pub process: Process,
     pub options: Options,
     pub tenants: Tenants,
+    run_as: BTreeMap<String, Account>,
 }
 
 impl Config {
@@ -42,31 +44,45 @@ impl Config {
         self.database.clone().unwrap_or_else(|| Location::Sqlite(home.database()))
     }
 
+    /// The account under which the process adapter runs a tenant's executors.
+    pub fn run_as(&self, tenant: &str) -> Option<Account> {
+        path_up(tenant).find_map(|name| self.run_as.get(name).copied())
+    }
+
+    pub fn check_reloadable(&self, next: &Self) -> Result<()> {
+        let parts = [
+            ("[server]", self.listen == next.listen && self.database == next.database),
+            ("cluster.adapter", self.adapter == next.adapter),
+            ("[cluster.process]", self.process == next.process),
+        ];
+        match parts.into_iter().find(|(_, same)| !same) {
+            Some((part, _)) => bail!("a change to {part} needs a restart, which running jobs survive"),
+            None => Ok(()),
+        }
+    }
+
     fn validate(file: file::File, without_file: bool) -> Result<Self> {
         let file::File { server, cluster, tenants } = file;
-        let grpc = server.grpc.map_or(DEFAULT_GRPC, |address| address.0);
-        if cluster.adapter == AdapterKind::Process
-            && !grpc.ip().is_loopback()
-            && !cluster.process.trust_drivers
-        {
-            bail!(
-                "server.grpc ({grpc}) is open to other machines, and the process adapter runs their code as this \
-                 user. Listen on 127.0.0.1, or set cluster.process.trust_drivers = true"
-            );
-        }
         let max = match cluster.max {
             Some(max) => max.0,
             None if cluster.adapter == AdapterKind::Process => this_machine(without_file)?,
             None => Amounts::default(),
         };
+        let root = TenantSpec {
+            max,
+            max_applications: cluster.max_applications.map(|count| count.0),
+            grace_period: cluster.grace_period.map(|time| time.0),
+            queue_timeout: cluster.queue_timeout.map(|time| time.0),
+            ..TenantSpec::default()
+        };
+        let run_as = tenants.iter().filter_map(|tenant| Some((tenant.name(), tenant.run_as?))).collect();
         let mut specs: Vec<_> = tenants.into_iter().map(TenantSpec::from).collect();
         if specs.is_empty() {
-            specs.push(TenantSpec { name: DEFAULT_TENANT.to_owned(), ..TenantSpec::default() });
+            specs.push(TenantSpec::named(DEFAULT_TENANT));
         }
         let defaults = Options::default();
-        Ok(Self {
-            grpc,
-            http: server.http.map_or(DEFAULT_HTTP, |address| address.0),
+        let config = Self {
+            listen: Listen::new(&server)?,
             database: server.database.map(|url| location(url.trim())).transpose()?,
             adapter: cluster.adapter,
             process: cluster.process,
@@ -77,8 +93,35 @@ impl Config {
                 start_timeout: cluster.start_timeout.map_or(defaults.start_timeout, |time| time.0),
                 settle_time: cluster.settle_time.map_or(defaults.settle_time, |time| time.0),
             },
-            tenants: Tenants::new(max, specs)?,
-        })
+            tenants: Tenants::new(root, specs.clone())?,
+            run_as,
+        };
+        config.check_accounts(&specs)?;
+        Ok(config)
+    }
+
+    fn check_accounts(&self, specs: &[TenantSpec]) -> Result<()> {
+        if let Some(tenant) = self.run_as.keys().next() {
+            ensure!(
+                self.adapter == AdapterKind::Process,
+                "tenant {tenant} has run_as, which only the process adapter uses"
+            );
+            ensure!(
+                self.process.work_dir.is_some(),
+                "tenant {tenant} has run_as, and other users cannot enter APPORTION_HOME: set cluster.process.work_dir"
+            );
+        }
+        let grpc = self.listen.grpc;
+        let exposed =
+            self.adapter == AdapterKind::Process && !grpc.ip().is_loopback() && !self.process.trust_drivers;
+        if let Some(spec) = specs.iter().find(|spec| exposed && self.run_as(&spec.name).is_none()) {
+            bail!(
+                "server.grpc ({grpc}) is open to other machines, and the process adapter would run tenant {}'s code as \
+                 this user. Give the tenant a run_as user, or set cluster.process.trust_drivers = true",
+                spec.name
+            );
+        }
+        Ok(())
     }
 }
 

@@ -1,13 +1,15 @@
 //! Values that need more care than the `config` crate takes: it reads `2.5` and `"yes"` as integers.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::str::FromStr;
 
 use apportion_engine::{Amounts, Millis, units};
 use serde::Deserialize;
 
 /// A length of time, such as `90s`.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Span(pub Millis);
 
@@ -23,8 +25,41 @@ impl TryFrom<String> for Span {
     }
 }
 
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String", bound = "T: FromStr<Err: Display>")]
+pub struct Number<T>(pub T);
+
+impl<T: FromStr<Err: Display>> TryFrom<String> for Number<T> {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.trim()
+            .parse()
+            .map(Self)
+            .map_err(|error| format!("{text:?} is not a number that fits here ({error})"))
+    }
+}
+
+/// A user of this machine, given by name.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Account {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+impl TryFrom<String> for Account {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        let user = nix::unistd::User::from_name(name.trim()).ok().flatten();
+        user.map(|user| Self { uid: user.uid.as_raw(), gid: user.gid.as_raw() })
+            .ok_or_else(|| format!("this machine has no user {name:?}"))
+    }
+}
+
 /// `host:port`.
-#[derive(Deserialize)]
+#[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Address(pub SocketAddr);
 

@@ -31,7 +31,7 @@ pub struct Drivers {
 
 impl Drivers {
     pub fn greet(&mut self, now: Time, engine: &mut Engine, hello: Hello) {
-        let admitted = engine.handle_hello(now, hello.registration, hello.returning).map(|app| {
+        let admitted = engine.handle_hello(now, hello.registration, hello.arrival).map(|app| {
             self.connections += 1;
             let (sender, downlink) = mpsc::channel(UNREAD_LIMIT);
             let (serial, template) = (self.connections, Arc::new(hello.template));
@@ -58,6 +58,7 @@ impl Drivers {
             }
             Report::GrantApplied(generation) => engine.handle_grant_applied(now, app, generation),
             Report::Goodbye => engine.handle_end(now, app, EndReason::Finished),
+            Report::Revoked => engine.handle_end(now, app, EndReason::Revoked),
             Report::Disconnected => {
                 driver.downlink = None;
                 engine.handle_disconnect(now, app);

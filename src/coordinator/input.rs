@@ -6,7 +6,7 @@ use apportion_engine::conf::ProfileRequest;
 use apportion_engine::model::{Event, Snapshot};
 use apportion_engine::output::{Message, ReleaseMode};
 use apportion_engine::reasons::{Exit, LaunchError, Refusal};
-use apportion_engine::{AppId, ContainerId, Engine, ExecutorId, ProfileId, Registration, Time};
+use apportion_engine::{AppId, Arrival, ContainerId, Engine, ExecutorId, ProfileId, Registration, Time};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::cluster::Template;
@@ -23,7 +23,7 @@ pub type Downlink = mpsc::Receiver<Box<Message>>;
 
 pub struct Hello {
     pub registration: Registration,
-    pub returning: bool,
+    pub arrival: Arrival,
     pub template: Template,
     pub reply: oneshot::Sender<Result<(Connection, Downlink), Refusal>>,
 }
@@ -34,9 +34,15 @@ pub enum Report {
     Profile(ProfileId, ProfileRequest),
     Events(Vec<Event>),
     Snapshot(Box<Snapshot>),
-    ReleaseAnswer { mode: ReleaseMode, accepted: Vec<ExecutorId>, declined: Vec<ExecutorId> },
+    ReleaseAnswer {
+        mode: ReleaseMode,
+        accepted: Vec<ExecutorId>,
+        declined: Vec<ExecutorId>,
+    },
     GrantApplied(u64),
     Goodbye,
+    /// Its token has been revoked.
+    Revoked,
     Disconnected,
 }
 
@@ -74,11 +80,11 @@ impl Handle {
     pub async fn hello(
         &self,
         registration: Registration,
-        returning: bool,
+        arrival: Arrival,
         template: Template,
     ) -> Result<Result<(Connection, Downlink), Refusal>, Stopped> {
         let (reply, answer) = oneshot::channel();
-        self.send(Input::Hello(Box::new(Hello { registration, returning, template, reply }))).await?;
+        self.send(Input::Hello(Box::new(Hello { registration, arrival, template, reply }))).await?;
         answer.await.or(Err(Stopped))
     }
 

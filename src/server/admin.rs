@@ -1,26 +1,38 @@
 //! The admin service.
 
-use apportion_engine::status::{ApplicationStatus, TenantStatus};
+use std::sync::Arc;
+
+use apportion_engine::status::{ApplicationStatus, State, TenantStatus};
 use apportion_proto::admin_service_server::AdminService;
-use apportion_proto::{self as proto, ApplicationState, GetStatusRequest, GetStatusResponse};
+use apportion_proto::{
+    self as proto, ApplicationState, CreateTokenRequest, CreateTokenResponse, GetStatusRequest,
+    GetStatusResponse, ListTokensRequest, ListTokensResponse, Loss, ReloadConfigRequest,
+    ReloadConfigResponse, RevokeTokenRequest, RevokeTokenResponse,
+};
 use tonic::{Request, Response, Status};
 
+use super::auth::Caller;
 use super::downstream;
+use super::live_config::LiveConfig;
+use super::token_admin::TokenAdmin;
 use crate::coordinator::Handle;
 
 pub struct Admin {
-    coordinator: Handle,
+    pub coordinator: Handle,
+    pub config: Arc<LiveConfig>,
+    pub tokens: TokenAdmin,
 }
 
-impl Admin {
-    pub fn new(coordinator: Handle) -> Self {
-        Self { coordinator }
-    }
+type Answer<T> = Result<Response<T>, Status>;
+
+fn from_admin<T>(request: Request<T>) -> Result<T, Status> {
+    Caller::of(&request)?.require_admin().map(|()| request.into_inner())
 }
 
 #[tonic::async_trait]
 impl AdminService for Admin {
-    async fn get_status(&self, _: Request<GetStatusRequest>) -> Result<Response<GetStatusResponse>, Status> {
+    async fn get_status(&self, request: Request<GetStatusRequest>) -> Answer<GetStatusResponse> {
+        let caller = Caller::of(&request)?;
         let read = self
             .coordinator
             .with_engine(|now, engine| (engine.tenant_statuses(), engine.application_statuses(now)));
@@ -28,21 +40,55 @@ impl AdminService for Admin {
         let mut tenants = tenants.into_iter().map(tenant);
         Ok(Response::new(GetStatusResponse {
             cluster: tenants.next(),
-            tenants: tenants.collect(),
-            applications: applications.into_iter().map(application).collect(),
+            tenants: tenants.filter(|tenant| caller.covers(&tenant.name)).collect(),
+            applications: applications
+                .into_iter()
+                .filter(|app| caller.covers(&app.tenant))
+                .map(application)
+                .collect(),
         }))
+    }
+
+    async fn reload_config(&self, request: Request<ReloadConfigRequest>) -> Answer<ReloadConfigResponse> {
+        let reloaded = self.config.reload(from_admin(request)?.dry_run).await;
+        let losses = reloaded
+            .map_err(|error| Status::failed_precondition(format!("nothing was changed: {error:#}")))?;
+        let losses = losses
+            .into_iter()
+            .map(|(app, executors)| Loss { application: Some(application(app)), executors });
+        Ok(Response::new(ReloadConfigResponse { losses: losses.collect() }))
+    }
+
+    async fn create_token(&self, request: Request<CreateTokenRequest>) -> Answer<CreateTokenResponse> {
+        self.tokens.create(from_admin(request)?, &self.config).await.map(Response::new)
+    }
+
+    async fn list_tokens(&self, request: Request<ListTokensRequest>) -> Answer<ListTokensResponse> {
+        from_admin(request)?;
+        Ok(Response::new(ListTokensResponse { tokens: self.tokens.list().await? }))
+    }
+
+    async fn revoke_token(&self, request: Request<RevokeTokenRequest>) -> Answer<RevokeTokenResponse> {
+        self.tokens.revoke(&from_admin(request)?.id).await.map(|()| Response::new(RevokeTokenResponse {}))
     }
 }
 
 fn tenant(status: TenantStatus) -> proto::TenantStatus {
-    proto::TenantStatus { name: status.name, used: status.used.0, max: status.max.0 }
+    proto::TenantStatus {
+        name: status.name,
+        used: status.used.0,
+        guaranteed: status.guaranteed.0,
+        max: status.max.0,
+    }
 }
 
 fn application(status: ApplicationStatus) -> proto::ApplicationStatus {
-    let state = match (status.ended, status.connected) {
-        (true, _) => ApplicationState::Ending,
-        (false, true) => ApplicationState::Running,
-        (false, false) => ApplicationState::Absent,
+    let state = match status.state {
+        State::Queued => ApplicationState::Queued,
+        State::Admitted => ApplicationState::Admitted,
+        State::Running => ApplicationState::Running,
+        State::Absent => ApplicationState::Absent,
+        State::Ending => ApplicationState::Ending,
     };
     proto::ApplicationStatus {
         application: status.id.0,
@@ -52,6 +98,7 @@ fn application(status: ApplicationStatus) -> proto::ApplicationStatus {
         tenant: status.tenant,
         mode: downstream::mode(status.mode).into(),
         state: state.into(),
+        priority: status.priority,
         pending_tasks: status.pending_tasks,
         running_tasks: status.running_tasks,
         wanted: status.wanted,

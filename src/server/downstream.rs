@@ -1,7 +1,7 @@
 //! From the engine's messages to the protocol's.
 
 use apportion_engine::output::{Message, ReleaseMode};
-use apportion_engine::reasons::Wait;
+use apportion_engine::reasons::{EndReason, Wait};
 use apportion_engine::{AppId, ExecutorId, Mode};
 use apportion_proto::session_response::Message as Down;
 use apportion_proto::{self as proto, WaitReason};
@@ -33,6 +33,11 @@ pub fn message(app: AppId, message: Message) -> Down {
             Down::ExecutorsLost(proto::ExecutorsLost { executors: executors.collect() })
         }
         Message::Warning(warning) => Down::Warning(proto::Warning { message: warning.to_string() }),
+        Message::Admitted => Down::Admission(proto::Admission { admitted: true, message: String::new() }),
+        Message::Ended(reason @ EndReason::QueueTimeout) => Down::Admission(proto::Admission {
+            admitted: false,
+            message: format!("the application was not started: {reason}"),
+        }),
         Message::Ended(reason) => {
             Down::Refusal(proto::Refusal { message: format!("the application is ended: {reason}") })
         }
@@ -42,7 +47,9 @@ pub fn message(app: AppId, message: Message) -> Down {
 fn release_mode(mode: ReleaseMode) -> proto::ReleaseMode {
     match mode {
         ReleaseMode::IfIdle => proto::ReleaseMode::IfIdle,
-        ReleaseMode::Decommission => proto::ReleaseMode::Decommission,
+        ReleaseMode::Cordon => proto::ReleaseMode::Cordon,
+        ReleaseMode::Migrate => proto::ReleaseMode::Migrate,
+        ReleaseMode::Kill => proto::ReleaseMode::Kill,
     }
 }
 
@@ -56,8 +63,12 @@ pub fn mode(mode: Mode) -> proto::Mode {
 pub fn wait(wait: &Wait) -> proto::Wait {
     let reason = match wait {
         Wait::AtCap(cap) if cap.tenant.is_empty() => WaitReason::ClusterFull,
+        Wait::AtCap(cap) if cap.user.is_some() => WaitReason::UserAtMax,
         Wait::AtCap(_) => WaitReason::TenantAtMax,
         Wait::Gang { .. } | Wait::GangAboveMax { .. } => WaitReason::Gang,
+        Wait::MayNotBorrow(_) => WaitReason::MayNotBorrow,
+        Wait::HandOver(_) => WaitReason::HandOver,
+        Wait::TooManyApplications { .. } => WaitReason::TooManyApplications,
         Wait::Backoff(_) => WaitReason::LaunchBackoff,
         Wait::DriverAbsent => WaitReason::DriverAbsent,
     };

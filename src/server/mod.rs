@@ -3,11 +3,15 @@
 mod admin;
 mod auth;
 mod downstream;
+mod live_config;
+mod permission;
 mod probes;
 mod session;
+mod token_admin;
 mod upstream;
 
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +20,10 @@ use apportion_engine::Engine;
 use apportion_proto::MAX_MESSAGE_BYTES;
 use apportion_proto::admin_service_server::AdminServiceServer;
 use apportion_proto::driver_service_server::DriverServiceServer;
+use live_config::LiveConfig;
+use token_admin::TokenAdmin;
 use tokio::net::TcpListener;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tonic::service::{InterceptorLayer, LayerExt};
 use tonic::transport::server::TcpIncoming;
@@ -26,7 +33,7 @@ use crate::cluster::process::ProcessAdapter;
 use crate::config::{AdapterKind, Config};
 use crate::coordinator::{Clock, Coordinator, Handle};
 use crate::home::Home;
-use crate::secret;
+
 use crate::store::Store;
 
 const KEEP_ALIVE: Duration = Duration::from_secs(60);
@@ -37,26 +44,30 @@ const STREAMS_PER_CONNECTION: u32 = 1024;
 /// How long clients have to hang up at shutdown.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Serves until `shutdown`.
-pub async fn serve(config: Config, home: &Home, shutdown: CancellationToken) -> Result<()> {
+/// Serves until `shutdown`, and reads `file` again at every SIGHUP.
+pub async fn serve(file: Option<&Path>, home: &Home, shutdown: CancellationToken) -> Result<()> {
+    let (config, hangups) = (Config::load(file)?, signal(SignalKind::hangup())?);
     home.create()?;
     let location = config.database(home);
     let store =
         Store::open(&location).await.with_context(|| format!("cannot open the database ({location})"))?;
     let (store, clock) = (Arc::new(store), Clock::start());
     // Before the takeover: a coordinator that cannot listen must not fence one that does.
-    let (grpc, http) = (listen("server.grpc", config.grpc).await?, listen("server.http", config.http).await?);
+    let (grpc, http) =
+        (listen("server.grpc", config.listen.grpc).await?, listen("server.http", config.listen.http).await?);
 
-    store.add_token(clock.now(), &secret::hash(&home.ensure_admin_token()?)).await?;
-    let tokens = auth::Tokens::new(store.token_hashes().await?);
+    let tokens = TokenAdmin::open(Arc::clone(&store), clock, home).await?;
     let adapter = open_adapter(&config, home, store.cluster_id())?;
-    let engine = Engine::new(config.tenants, config.options);
+    let engine = Engine::new(config.tenants.clone(), config.options.clone());
     let (coordinator, handle) = Coordinator::start(engine, clock, Arc::clone(&store), adapter).await?;
+
+    let config = Arc::new(LiveConfig::new(file.map(Path::to_owned), config, handle.clone()));
+    tokio::spawn(reload_at(hangups, Arc::clone(&config)));
 
     home.publish_address(grpc.local_addr()?)?;
     tracing::info!(grpc = %grpc.local_addr()?, http = %http.local_addr()?, database = %location, home = %home.path().display(), "listening");
     let listeners = tokio::spawn(futures_util::future::try_join(
-        serve_grpc(grpc, tokens, handle.clone()),
+        serve_grpc(grpc, config, tokens, handle.clone()),
         probes::serve(http, handle),
     ));
 
@@ -69,6 +80,17 @@ pub async fn serve(config: Config, home: &Home, shutdown: CancellationToken) -> 
     Ok(outcome?)
 }
 
+async fn reload_at(mut hangups: Signal, config: Arc<LiveConfig>) {
+    while hangups.recv().await.is_some() {
+        if let Err(error) = config.reload(false).await {
+            tracing::error!(
+                error = format!("{error:#}"),
+                "the configuration was not reloaded, and nothing was changed"
+            );
+        }
+    }
+}
+
 async fn listen(key: &str, address: SocketAddr) -> Result<TcpListener> {
     TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} ({key})"))
 }
@@ -78,17 +100,23 @@ fn open_adapter(config: &Config, home: &Home, cluster_id: &str) -> Result<Option
         AdapterKind::None => None,
         AdapterKind::Process => {
             let mut settings = config.process.clone();
-            if config.grpc.ip().is_loopback() {
+            if config.listen.grpc.ip().is_loopback() {
                 // Every driver is on this machine, so executors need not listen beyond it.
                 settings.hostname.get_or_insert_with(|| "127.0.0.1".to_owned());
             }
-            let adapter = ProcessAdapter::open(settings, home.executors(), cluster_id);
-            Some(Arc::new(adapter.with_context(|| format!("cannot read {}", home.executors().display()))?))
+            let root = std::path::absolute(settings.work_dir.clone().unwrap_or_else(|| home.executors()))?;
+            let adapter = ProcessAdapter::open(settings, root.clone(), cluster_id);
+            Some(Arc::new(adapter.with_context(|| format!("cannot read {}", root.display()))?))
         }
     })
 }
 
-async fn serve_grpc(listener: TcpListener, tokens: auth::Tokens, coordinator: Handle) -> Result<()> {
+async fn serve_grpc(
+    listener: TcpListener,
+    config: Arc<LiveConfig>,
+    tokens: TokenAdmin,
+    coordinator: Handle,
+) -> Result<()> {
     let (health, health_service) = tonic_health::server::health_reporter();
     health.set_serving::<DriverServiceServer<session::Sessions>>().await;
     health.set_serving::<AdminServiceServer<admin::Admin>>().await;
@@ -97,10 +125,15 @@ async fn serve_grpc(listener: TcpListener, tokens: auth::Tokens, coordinator: Ha
             .register_encoded_file_descriptor_set(apportion_proto::FILE_DESCRIPTOR_SET)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let drivers = DriverServiceServer::new(session::Sessions::new(coordinator.clone()));
-    let authenticated = InterceptorLayer::new(tokens);
+    let (authenticated, server) =
+        (InterceptorLayer::new(tokens.valid.clone()), config.get().listen.grpc_server()?);
+    let drivers = DriverServiceServer::new(session::Sessions {
+        coordinator: coordinator.clone(),
+        config: Arc::clone(&config),
+    });
+    let admin = AdminServiceServer::new(admin::Admin { coordinator: coordinator.clone(), config, tokens });
 
-    tonic::transport::Server::builder()
+    server
         .http2_keepalive_interval(Some(KEEP_ALIVE))
         .max_concurrent_streams(STREAMS_PER_CONNECTION)
         .concurrency_limit_per_connection(CALLS_PER_CONNECTION)
@@ -109,9 +142,7 @@ async fn serve_grpc(listener: TcpListener, tokens: auth::Tokens, coordinator: Ha
         .add_service(authenticated.named_layer(reflection().build_v1()?))
         .add_service(authenticated.named_layer(reflection().build_v1alpha()?))
         .add_service(authenticated.named_layer(drivers.max_decoding_message_size(MAX_MESSAGE_BYTES)))
-        .add_service(
-            authenticated.named_layer(AdminServiceServer::new(admin::Admin::new(coordinator.clone()))),
-        )
+        .add_service(authenticated.named_layer(admin))
         .serve_with_incoming_shutdown(
             TcpIncoming::from(listener).with_nodelay(Some(true)),
             coordinator.stopped(),

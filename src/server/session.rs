@@ -1,5 +1,7 @@
 //! The driver service: one stream per driver. Whatever goes wrong on a stream ends that stream alone.
 
+use std::sync::Arc;
+
 use apportion_engine::output::Message;
 use apportion_engine::reasons::EndReason;
 use apportion_proto::driver_service_server::DriverService;
@@ -11,20 +13,17 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Request, Response, Status, Streaming};
 
-use super::downstream;
+use super::auth::Caller;
+use super::live_config::LiveConfig;
 use super::upstream::{self, Decoded, Decoder, Malformed};
+use super::{downstream, permission};
 use crate::coordinator::{Connection, Downlink, Handle, Input, Report};
 
 type Responses = mpsc::Sender<Box<Result<SessionResponse, Status>>>;
 
 pub struct Sessions {
-    coordinator: Handle,
-}
-
-impl Sessions {
-    pub fn new(coordinator: Handle) -> Self {
-        Self { coordinator }
-    }
+    pub coordinator: Handle,
+    pub config: Arc<LiveConfig>,
 }
 
 impl From<Malformed> for Status {
@@ -41,17 +40,26 @@ impl DriverService for Sessions {
         &self,
         request: Request<Streaming<SessionRequest>>,
     ) -> Result<Response<Self::SessionStream>, Status> {
+        let caller = Caller::of(&request)?;
         let mut requests = request.into_inner();
         let Some(Up::Hello(hello)) = receive(&mut requests).await?.and_then(|request| request.message) else {
             return Err(Malformed::HelloOutOfPlace.into());
         };
-        let returning = hello.returning;
-        let (registration, template) = upstream::hello(*hello)?;
+        let (mut registration, arrival, mut template) = upstream::hello(*hello)?;
+        permission::authorize(&caller, &self.config.get(), &mut registration, &mut template)
+            .map_err(|denied| Status::permission_denied(denied.to_string()))?;
         let id = registration.spark_id.clone();
-        let stream = match self.coordinator.hello(registration, returning, template).await? {
+        let stream = match self.coordinator.hello(registration, arrival, template).await? {
             Ok((connection, downlink)) => {
                 let (responses, outgoing) = mpsc::channel(1);
-                tokio::spawn(run(self.coordinator.clone(), connection, requests, downlink, responses));
+                tokio::spawn(run(
+                    self.coordinator.clone(),
+                    caller,
+                    connection,
+                    requests,
+                    downlink,
+                    responses,
+                ));
                 ReceiverStream::new(outgoing).map(|response| *response).boxed()
             }
             Err(refusal) => {
@@ -74,6 +82,7 @@ async fn receive(requests: &mut Streaming<SessionRequest>) -> Result<Option<Sess
 
 async fn run(
     coordinator: Handle,
+    caller: Arc<Caller>,
     connection: Connection,
     requests: Streaming<SessionRequest>,
     downlink: Downlink,
@@ -83,6 +92,10 @@ async fn run(
         outcome = listen(&coordinator, connection, requests, &responses) => outcome,
         outcome = speak(connection, downlink, &responses) => outcome,
         () = responses.closed() => Ok(()),
+        () = caller.revoked.cancelled() => {
+            let _ = coordinator.send(Input::Report(connection, Report::Revoked)).await;
+            Err(Status::unauthenticated("the token has been revoked"))
+        }
     };
     let _ = coordinator.send(Input::Report(connection, Report::Disconnected)).await;
     if let Err(status) = outcome {

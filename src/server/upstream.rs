@@ -6,8 +6,8 @@ use apportion_engine::model::{
 };
 use apportion_engine::output::ReleaseMode;
 use apportion_engine::{
-    ExecutionId, ExecutorId, JobId, Mode, ProfileId, RddId, Registration, ShuffleId, StageAttempt, StageId,
-    TaskId,
+    Arrival, ExecutionId, ExecutorId, JobId, Mode, ProfileId, RddId, Registration, ShuffleId, StageAttempt,
+    StageId, TaskId,
 };
 use apportion_proto::event::Kind;
 use apportion_proto::session_request::Message as Up;
@@ -15,7 +15,7 @@ use apportion_proto::{self as proto};
 use prost::Message;
 
 use crate::cluster::Template;
-use crate::config::DEFAULT_TENANT;
+
 use crate::coordinator::Report;
 use crate::secret;
 
@@ -37,7 +37,7 @@ pub enum Malformed {
     TooLarge { what: &'static str, limit: usize },
 }
 
-pub fn hello(hello: proto::Hello) -> Result<(Registration, Template), Malformed> {
+pub fn hello(hello: proto::Hello) -> Result<(Registration, Arrival, Template), Malformed> {
     if hello.encoded_len() > MAX_HELLO_BYTES {
         return Err(Malformed::TooLarge { what: "hello", limit: MAX_HELLO_BYTES });
     }
@@ -53,7 +53,7 @@ pub fn hello(hello: proto::Hello) -> Result<(Registration, Template), Malformed>
         proto::Mode::Attached => Mode::Attached,
     };
     let command = hello.executor_command.unwrap_or_default();
-    if mode == Mode::Managed && command.driver_url.is_empty() {
+    if mode == Mode::Managed && !hello.queue && command.driver_url.is_empty() {
         return Err(Malformed::Missing("hello.executor_command.driver_url"));
     }
     let short = |text: &str| text.trim().chars().take(MAX_NAME_CHARS).collect::<String>();
@@ -62,9 +62,7 @@ pub fn hello(hello: proto::Hello) -> Result<(Registration, Template), Malformed>
         attempt: short(&hello.attempt_id),
         name: short(&hello.name),
         user: short(&hello.user),
-        tenant: Some(short(&hello.tenant))
-            .filter(|name| !name.is_empty())
-            .unwrap_or_else(|| DEFAULT_TENANT.to_owned()),
+        tenant: short(&hello.tenant),
         mode,
         conf: hello.conf.into_iter().filter(|(key, _)| SparkConf::is_relevant(key)).collect(),
         remote_shuffle: hello.remote_shuffle,
@@ -74,10 +72,20 @@ pub fn hello(hello: proto::Hello) -> Result<(Registration, Template), Malformed>
         .conf
         .get("spark.shuffle.service.enabled")
         .is_some_and(|on| on.eq_ignore_ascii_case("true"));
-    Ok((
-        registration,
-        Template { spark_id: hello.application_id, command, files_outlive_executors: uses_service },
-    ))
+    let arrival = match (hello.queue, hello.returning) {
+        (true, _) => Arrival::Queue,
+        (false, true) => Arrival::Returning,
+        (false, false) => {
+            Arrival::New { ticket_key: (!hello.ticket.is_empty()).then(|| secret::hash(&hello.ticket)) }
+        }
+    };
+    let template = Template {
+        spark_id: hello.application_id,
+        command,
+        files_outlive_executors: uses_service,
+        run_as: None,
+    };
+    Ok((registration, arrival, template))
 }
 
 /// What to do with one message of a stream.
@@ -252,7 +260,9 @@ fn release_mode(mode: proto::ReleaseMode) -> Result<ReleaseMode, Malformed> {
     match mode {
         proto::ReleaseMode::Unspecified => Err(Malformed::Missing("release_answer.mode")),
         proto::ReleaseMode::IfIdle => Ok(ReleaseMode::IfIdle),
-        proto::ReleaseMode::Decommission => Ok(ReleaseMode::Decommission),
+        proto::ReleaseMode::Cordon => Ok(ReleaseMode::Cordon),
+        proto::ReleaseMode::Migrate => Ok(ReleaseMode::Migrate),
+        proto::ReleaseMode::Kill => Ok(ReleaseMode::Kill),
     }
 }
 

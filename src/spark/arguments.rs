@@ -12,7 +12,8 @@ const SWITCHES: [&str; 8] =
     ["--help", "-h", "--supervise", "--usage-error", "--verbose", "-v", "--version", "--load-spark-defaults"];
 
 /// Options that stand for a setting, and win over any other way of setting it.
-const SHORTHANDS: [(&str, &str); 8] = [
+const SHORTHANDS: [(&str, &str); 9] = [
+    ("--proxy-user", "spark.apportion.user"),
     ("--master", "spark.master"),
     ("--deploy-mode", "spark.submit.deployMode"),
     ("--driver-class-path", "spark.driver.extraClassPath"),
@@ -49,13 +50,14 @@ impl Submission {
         for file in files {
             conf.extend(read_properties(&file).with_context(|| format!("cannot read {}", file.display()))?);
         }
-        let pairs = values(&["--conf", "-c"]).filter_map(|pair| pair.split_once('='));
-        conf.extend(pairs.map(|(key, value)| (key.to_owned(), value.to_owned())));
-        for (option, value) in &options {
-            let setting = SHORTHANDS.iter().find(|(shorthand, _)| shorthand == option);
-            conf.extend(setting.map(|(_, key)| ((*key).to_owned(), value.clone())));
-        }
+        options.iter().for_each(|(option, value)| conf.extend(setting(option, value, false)));
+        options.iter().for_each(|(option, value)| conf.extend(setting(option, value, true)));
         Ok(Self { arguments, options_end, conf })
+    }
+
+    /// The application's own file.
+    pub fn file(&self) -> Option<String> {
+        Some(Path::new(self.arguments.get(self.options_end)?).file_name()?.to_string_lossy().into_owned())
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
@@ -66,11 +68,26 @@ impl Submission {
     pub fn add(&mut self, option: &str, value: impl AsRef<OsStr>) {
         self.arguments.splice(self.options_end..self.options_end, [option.into(), value.as_ref().to_owned()]);
         self.options_end += 2;
+        self.conf.extend(
+            [false, true]
+                .into_iter()
+                .find_map(|shorthand| setting(option, &value.as_ref().to_string_lossy(), shorthand)),
+        );
     }
 
     pub fn into_arguments(self) -> Vec<OsString> {
         self.arguments
     }
+}
+
+/// The setting that an option makes, if it is `--conf`, or if it is a `shorthand`.
+fn setting(option: &str, value: &str, shorthand: bool) -> Option<(String, String)> {
+    let (key, value) = if shorthand {
+        (SHORTHANDS.iter().find(|(name, _)| *name == option)?.1, value)
+    } else {
+        value.split_once('=').filter(|_| matches!(option, "--conf" | "-c"))?
+    };
+    Some((key.to_owned(), value.to_owned()))
 }
 
 /// The options with their values, and where they end.

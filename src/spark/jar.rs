@@ -20,9 +20,13 @@ static SOURCES: Dir = include_dir!("$CARGO_MANIFEST_DIR/spark");
 
 const AGENT: &str = "apportion-agent";
 
+pub fn agent_program() -> Result<PathBuf> {
+    Ok(std::env::current_exe()?.with_file_name(AGENT))
+}
+
 /// Builds the jar unless it is cached. Any number of processes may call this at once.
 pub fn plugin_jar(spark: &Installation, home: &Home) -> Result<PathBuf> {
-    let agent = std::env::current_exe()?.with_file_name(AGENT);
+    let agent = agent_program()?;
     let agent_file = fs::metadata(&agent)
         .with_context(|| format!("{} must be installed beside apportion", agent.display()))?;
     let mut hash = Sha256::new();

@@ -6,7 +6,7 @@ mod jar;
 
 pub use arguments::Submission;
 pub use installation::Installation;
-pub use jar::plugin_jar;
+pub use jar::{agent_program, plugin_jar};
 
 /// What a master URL starts with in managed mode. spark-submit accepts only schemes that start with `spark`.
 pub const MASTER_PREFIX: &str = "spark+apportion://";

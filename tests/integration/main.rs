@@ -9,5 +9,8 @@ mod spark_applications;
 mod spark_caps;
 mod spark_data;
 mod spark_refusals;
+mod spark_sharing;
 mod store;
 mod support;
+mod tenants;
+mod tokens;

@@ -23,8 +23,7 @@ fn open(root: &Path, cluster_id: &str) -> ProcessAdapter {
 
 fn spec_with(command: apportion_proto::ExecutorCommand) -> ContainerSpec {
     let shape = Shape { cores: 2, memory_mib: 896, ..Shape::default() };
-    let template =
-        Arc::new(Template { spark_id: "app-1".to_owned(), command, files_outlive_executors: false });
+    let template = Arc::new(Template { spark_id: "app-1".to_owned(), command, ..Template::default() });
     ContainerSpec {
         launch: Launch { container: FIRST, profile: ProfileId(0), shape, heap_mib: 512 },
         template,

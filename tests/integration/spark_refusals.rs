@@ -26,8 +26,6 @@ fn a_bad_setting_is_named_in_the_drivers_own_error() {
         ("schedulerBacklogTimeout=999ms", "spark.dynamicAllocation.schedulerBacklogTimeout"),
         ("executorIdleTimeout=1.5s", "spark.dynamicAllocation.executorIdleTimeout"),
         ("cachedExecutorIdleTimeout=-1s", "spark.dynamicAllocation.cachedExecutorIdleTimeout"),
-        ("spark.executor.cores=1 spark.task.cpus=2", "spark.task.cpus"),
-        ("spark.task.resource.gpu.amount=1", "spark.executor.resource.gpu.amount"),
         (
             "shuffleTracking.enabled=false",
             "spark.shuffle.service.enabled=true; (3) set spark.decommission.enabled",
@@ -50,6 +48,16 @@ fn a_bad_setting_is_named_in_the_drivers_own_error() {
         assert_contains(errors[at].as_str().unwrap(), expected);
     }
     assert!(!cluster.service.log().contains("application admitted"));
+}
+
+/// Spark refuses this before any plugin is asked, in words that name no setting.
+#[test]
+fn submit_names_the_settings_of_a_task_that_fits_no_executor() {
+    let Some(spark) = Spark::find(4, Mode::Managed) else { return };
+    let cluster = spark.cluster("");
+    let mut job = cluster.submit("job", "spark.executor.cores=1 spark.task.cpus=2", "squares 1");
+    assert_eq!(job.wait().code(), Some(1));
+    assert_contains(&job.log(), "spark.task.cpus is 2, but spark.executor.cores is 1");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The store, on both databases.
 
-use apportion::store::{Store, StoreError};
+use apportion::store::{Rights, Role, Store, StoreError, StoredToken};
 use apportion_engine::output::{Launch, Record};
 use apportion_engine::reasons::{EndReason, Exit, ExitCause};
 use apportion_engine::*;
@@ -10,6 +10,7 @@ use crate::support::database::{Database, on_both_databases};
 on_both_databases!(
     what_is_committed_is_recovered,
     a_commit_can_be_repeated,
+    a_revoked_token_stays_revoked,
     a_coordinator_that_was_replaced_cannot_write,
     an_ended_application_is_recovered_only_while_it_has_containers,
 );
@@ -59,7 +60,7 @@ async fn what_is_committed_is_recovered(database: Database) {
         .await
         .unwrap();
     store.commit(epoch, &stamped([Record::Launched(container(1)), gone(3), charged(4)])).await.unwrap();
-    store.add_token(Time(1), "a hash").await.unwrap();
+
     store.close().await;
     drop(store);
 
@@ -80,7 +81,6 @@ async fn what_is_committed_is_recovered(database: Database) {
     };
     assert_eq!(store.recover().await.unwrap(), Recovered { last_app: APP, applications: vec![application] });
     assert_eq!(store.cluster_id(), cluster_id);
-    assert_eq!(store.token_hashes().await.unwrap(), ["a hash"]);
 }
 
 async fn a_commit_can_be_repeated(database: Database) {
@@ -112,4 +112,20 @@ async fn an_ended_application_is_recovered_only_while_it_has_containers(database
 
     store.commit(epoch, &stamped([gone(1)])).await.unwrap();
     assert_eq!(store.recover().await.unwrap(), Recovered { last_app: APP, applications: Vec::new() });
+}
+
+async fn a_revoked_token_stays_revoked(database: Database) {
+    let store = Store::open(&database.location).await.unwrap();
+    let rights =
+        Rights { role: Role::Driver, tenants: vec!["etl".to_owned()], user: "u".to_owned(), gateway: false };
+    let [kept, revoked] = ["a", "b"].map(|hash| StoredToken {
+        hash: hash.to_owned(),
+        rights: rights.clone(),
+        created_at: Time(1),
+    });
+    store.add_token(&kept).await.unwrap();
+    store.add_token(&revoked).await.unwrap();
+    store.revoke_token(Time(2), "b").await.unwrap();
+    store.add_token(&revoked).await.unwrap();
+    assert_eq!(store.tokens().await.unwrap(), [kept]);
 }

@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 
+from py4j.protocol import Py4JJavaError
 from pyspark import BarrierTaskContext, SparkConf, SparkContext, TaskContext
 from pyspark.resource import ExecutorResourceRequests, ResourceProfileBuilder, TaskResourceRequests
 from pyspark.sql import SparkSession, functions
@@ -115,7 +116,7 @@ def try_settings(cases_file):
         try:
             SparkContext(conf=conf).stop()
             errors.append("no error")
-        except Exception as error:
+        except Py4JJavaError as error:
             errors.append(str(error))
     report(errors=errors)
 
@@ -142,8 +143,8 @@ def shuffle_idle_and_read(count, expected):
         time.sleep(5)  # Two more idle timeouts, in which no further executor may leave.
         report(executors_after_idling=executors(sc))
         if migrates:
-            stored = sc._jsc.sc().env().blockManager().master().getStorageStatus()
-            report(cached_blocks_kept=sum(status.rddBlocks().size() for status in stored) == count)
+            stored = sc._jsc.sc().getRDDStorageInfo()
+            report(cached_blocks_kept=sum(rdd.numCachedPartitions() for rdd in stored) == count)
         report(same_answer=sorted(sums.collect()) == before)
 
 
@@ -172,11 +173,11 @@ def adaptive_sql_and_local_checkpoint():
 
 
 def bursts():
-    """Jobs of a few tiny tasks, with pauses about as long as a release takes to arrive."""
+    """Jobs of tiny tasks, with pauses about as long as a release takes to arrive."""
     pauses = random.Random(1)
     with SparkContext() as sc:
         while not lines_told():
-            run_empty_tasks(sc, 4)
+            run_empty_tasks(sc, 60)
             time.sleep(pauses.choice([0] * 6 + [pauses.uniform(0, 0.04)]))
 
 
@@ -194,6 +195,30 @@ def empty_tasks_then_idle(count):
         report(count=run_empty_tasks(sc, int(count)), executors_left=executors_once_idle(sc))
         metrics = sc._jsc.sc().listenerBus().metrics().metricRegistry()
         report(dropped_events=metrics.counter("queue.apportion.numDroppedEvents").getCount())
+
+
+def sleep_when_told():
+    """Each line is a name, a number of tasks and their length in seconds."""
+    with SparkContext() as sc:
+        report(ready=True)
+        for number in itertools.count(1):
+            if told(number) == "stop":
+                return
+            name, tasks, seconds = told(number).split()
+            start = time.perf_counter()
+            sc.parallelize([float(seconds)] * int(tasks), int(tasks)).foreach(time.sleep)
+            report(**{name: time.perf_counter() - start})
+
+
+def slow_reduce(count):
+    """Every executor writes a shuffle, which slow tasks then read until the test says so."""
+    count, inbox = int(count), os.environ["JOB_INPUT"]
+    with SparkContext() as sc:
+        meet = on_distinct_executors(count)
+        pairs = sc.parallelize(range(count), count).flatMap(lambda _: meet() or [(n, 1) for n in range(1000)])
+        sums = pairs.reduceByKey(lambda a, b: a + b, 100).values()
+        slowly = sums.mapPartitions(lambda values: time.sleep(0 if os.path.getsize(inbox) else 2) or values)
+        report(total=slowly.sum())
 
 
 def everyday():

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tonic::metadata::{Ascii, MetadataValue};
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::Endpoint;
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 use tonic::{Request, Status};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -21,6 +21,8 @@ pub enum ConnectError {
     Address(String),
     #[error("the token has characters that no token has")]
     Token,
+    #[error("the TLS files cannot be used: {0}")]
+    Tls(String),
     #[error("no coordinator answers at {address}: {cause}")]
     Unreachable { address: String, cause: String },
 }
@@ -37,6 +39,14 @@ impl Interceptor for Bearer {
     }
 }
 
+/// PEM files' contents.
+pub struct Tls {
+    /// Who signed the coordinator's certificate.
+    pub ca: Vec<u8>,
+    /// A certificate and its key, for a coordinator that asks for one.
+    pub identity: Option<(Vec<u8>, Vec<u8>)>,
+}
+
 /// Where a coordinator is, and the token to show it.
 #[derive(Clone)]
 pub struct Coordinator {
@@ -47,14 +57,24 @@ pub struct Coordinator {
 
 impl Coordinator {
     /// Without a token, every call but a health check is refused.
-    pub fn new(address: &str, token: Option<&str>) -> Result<Self, ConnectError> {
-        let host_and_port = address.trim().trim_start_matches("http://").trim_end_matches('/');
-        let endpoint = Endpoint::from_shared(format!("http://{host_and_port}")).ok();
-        let endpoint = endpoint
+    pub fn new(address: &str, token: Option<&str>, tls: Option<Tls>) -> Result<Self, ConnectError> {
+        let scheme = if tls.is_some() { "https://" } else { "http://" };
+        let host_and_port = address.trim().trim_start_matches(scheme).trim_end_matches('/');
+        let endpoint = Endpoint::from_shared(format!("{scheme}{host_and_port}")).ok();
+        let mut endpoint = endpoint
             .filter(|endpoint| endpoint.uri().port().is_some() && endpoint.uri().path() == "/")
             .ok_or_else(|| ConnectError::Address(address.to_owned()))?
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(KEEP_ALIVE);
+        if let Some(Tls { ca, identity }) = tls {
+            let mut config = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca));
+            if let Some((certificate, key)) = identity {
+                config = config.identity(Identity::from_pem(certificate, key));
+            }
+            endpoint = endpoint
+                .tls_config(config)
+                .map_err(|error| ConnectError::Tls(root_cause(&error).to_string()))?;
+        }
         let header = token.map(|token| MetadataValue::try_from(format!("Bearer {}", token.trim())));
         let mut header = header.transpose().or(Err(ConnectError::Token))?;
         header.iter_mut().for_each(|header| header.set_sensitive(true));

@@ -6,5 +6,5 @@
 mod coordinator;
 mod session;
 
-pub use coordinator::{Bearer, Channel, ConnectError, Coordinator};
+pub use coordinator::{Bearer, Channel, ConnectError, Coordinator, Tls};
 pub use session::{SessionError, SessionOptions, run_session};

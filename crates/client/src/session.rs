@@ -16,6 +16,8 @@ use crate::coordinator::{ConnectError, Coordinator};
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_secs(2);
 const WELCOME_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long a place in the queue outlasts its coordinator. It then joins the next one's queue.
+const QUEUE_PATIENCE: Duration = Duration::from_secs(60);
 const MAX_BATCH: usize = 4096;
 
 #[derive(Clone, Copy, Debug)]
@@ -143,9 +145,11 @@ impl Session {
         self.hello.returning = true;
         self.give_up_at = self.give_up_at.filter(|_| self.driver_ended);
         let (coordinator, down) = (self.coordinator.clone(), self.down.clone());
+        let mut admitted = false;
         let hear = async {
             let mut message = welcome;
             loop {
+                admitted |= matches!(message, Down::Admission(_));
                 // A driver that has stopped listening is about to close `up`.
                 let _ = down.send(message).await;
                 message = match receive(&coordinator, &mut responses).await {
@@ -166,14 +170,18 @@ impl Session {
             let _ = requests.send(Up::Goodbye(Goodbye {}).into()).await;
             sleep(self.options.goodbye_timeout).await;
         };
-        tokio::select! {
-            heard = hear => heard?,
-            () = speak => {}
+        let heard = tokio::select! {
+            heard = hear => heard,
+            () = speak => Ok(()),
+        };
+        if self.hello.queue {
+            self.give_up_at.get_or_insert(after(QUEUE_PATIENCE));
         }
-        if self.driver_ended {
-            Ok(())
-        } else {
-            Err(self.coordinator.unreachable("it closed the stream").into())
+        match heard {
+            // Joining again would hold room for a driver that has already been started.
+            _ if admitted => Ok(()),
+            Ok(()) if !self.driver_ended => Err(self.coordinator.unreachable("it closed the stream").into()),
+            heard => heard,
         }
     }
 }

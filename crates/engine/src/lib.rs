@@ -25,7 +25,7 @@ pub mod units;
 
 pub use engine::{Engine, Options, Recovered, RecoveredApplication, RecoveredContainer};
 pub use ids::*;
-pub use registration::{Mode, Registration};
+pub use registration::{Arrival, Mode, Registration};
 pub use resources::{Amounts, Shape};
-pub use tenants::{TenantError, TenantSpec, Tenants};
+pub use tenants::{Order, Tenant, TenantError, TenantSpec, Tenants, path_up};
 pub use time::{Millis, Time};

@@ -7,7 +7,7 @@ use crate::resources::Shape;
 use crate::time::Time;
 
 /// Store `records` first, all or nothing. Only then carry out `effects`, in order.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[must_use]
 pub struct Output {
     pub records: Vec<(Time, Record)>,
@@ -54,7 +54,11 @@ pub struct Launch {
 /// For a driver. One that is not connected misses nothing that it needs.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Message {
-    Welcome { default_parallelism: u32 },
+    Welcome {
+        default_parallelism: u32,
+    },
+    /// A place in the queue has its seat and its minimum, so its driver may be started.
+    Admitted,
     Grant(Grant),
     Release(Release),
     Lost(Vec<(ExecutorId, Exit)>),
@@ -85,6 +89,10 @@ pub struct Release {
 pub enum ReleaseMode {
     /// The driver checks under its scheduler's lock. Declining changes nothing.
     IfIdle,
-    /// No new tasks. The executor moves its blocks to its peers, and exits. This cannot be undone.
-    Decommission,
+    /// No new tasks. This cannot be undone. One of the other modes follows once its tasks have ended.
+    Cordon,
+    /// A cordoned, idle executor moves its blocks to its peers, and goes once their locations prove it.
+    Migrate,
+    /// At once. Its tasks do not count as failed.
+    Kill,
 }

@@ -13,15 +13,22 @@ use crate::time::Millis;
 pub struct Cap {
     /// Empty for the cluster.
     pub tenant: String,
+    /// Set if it is the tenant's limit for each user.
+    pub user: Option<String>,
     pub max: Amount,
 }
 
 impl fmt::Display for Cap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.tenant.as_str() {
-            CLUSTER => write!(f, "the cluster's max of {}", self.max),
-            tenant => write!(f, "tenant {tenant}'s max of {}", self.max),
-        }
+        write!(f, "{} of {}", whose("max", &self.tenant, self.user.as_deref()), self.max)
+    }
+}
+
+fn whose(limit: &str, tenant: &str, user: Option<&str>) -> String {
+    match (tenant, user) {
+        (CLUSTER, _) => format!("the cluster's {limit}"),
+        (_, None) => format!("tenant {tenant}'s {limit}"),
+        (_, Some(user)) => format!("tenant {tenant}'s {limit} for user {user:?}"),
     }
 }
 
@@ -30,6 +37,12 @@ impl fmt::Display for Cap {
 pub enum Wait {
     #[error("{0} is reached")]
     AtCap(Cap),
+    #[error("its tenant is not preemptible, and what is left of {0} is guaranteed to others")]
+    MayNotBorrow(Cap),
+    #[error("room for {0} executor(s) is promised to it, and others are leaving that room")]
+    HandOver(u32),
+    #[error("{} of {limit} running application(s) is reached", whose("limit", tenant, user.as_deref()))]
+    TooManyApplications { tenant: String, user: Option<String>, limit: u32 },
     #[error("a barrier stage needs {executors} executors at once, and {cap} leaves no room for them")]
     Gang { executors: u32, cap: Cap },
     #[error("a barrier stage needs {executors} executors at once, but the application may have only {max}")]
@@ -48,7 +61,7 @@ pub enum Refusal {
     #[error("spark.apportion.tenant (or submit's --tenant) is {tenant:?}, but no such tenant is configured")]
     UnknownTenant { tenant: String },
     #[error("an executor of {size} can never fit {cap}: lower {settings}")]
-    ExecutorTooLarge { size: Amount, cap: Cap, settings: String },
+    ExecutorTooLarge { size: Amount, cap: Box<Cap>, settings: String },
     #[error(
         "spark.shuffle.service.enabled is true, but this cluster's hosts run no shuffle service. Set it to false \
          and rely on spark.dynamicAllocation.shuffleTracking.enabled or on decommissioning \
@@ -72,6 +85,13 @@ pub enum EndReason {
     Finished,
     #[error("its driver was out of reach for {0}")]
     Orphaned(Millis),
+    #[error("it was not admitted in time (spark.apportion.queueTimeout, or its tenant's queue_timeout)")]
+    QueueTimeout,
+    /// A place in the queue has been taken up by its driver, or its driver never came.
+    #[error("it has left the queue")]
+    LeftQueue,
+    #[error("its token has been revoked")]
+    Revoked,
     #[error("executors failed to start {attempts} times in a row. The last one: {last}")]
     LaunchesFailed { attempts: u32, last: Exit },
     #[error("the cluster manager will never accept its executors: {0}")]

@@ -30,3 +30,18 @@ pub struct Registration {
     /// A hash of the driver's resume token, by which it is known when it returns.
     pub resume_key: String,
 }
+
+/// How a hello relates to what came before.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Arrival {
+    /// A driver that has not been welcomed yet. `ticket_key` is the resume key of its place in the queue.
+    New { ticket_key: Option<String> },
+    /// A driver that has.
+    Returning,
+    /// No driver yet: one will be started once this is admitted.
+    Queue,
+}
+
+impl Arrival {
+    pub const NEW: Self = Self::New { ticket_key: None };
+}

@@ -96,6 +96,11 @@ impl Dimensions {
         self.vector(u64::MAX, |name| max.get(name))
     }
 
+    /// What is not listed is 0.
+    pub fn floor(&self, amounts: &Amounts) -> Resources {
+        self.vector(0, |name| amounts.get(name))
+    }
+
     pub fn size_of(&self, shape: &Shape) -> Resources {
         self.vector(0, |name| match name {
             EXECUTORS => Some(1),
@@ -128,6 +133,36 @@ impl Resources {
 
     pub fn least(self, other: Self) -> Self {
         self.zip(other, u64::min)
+    }
+
+    pub fn most(self, other: Self) -> Self {
+        self.zip(other, u64::max)
+    }
+
+    pub fn has(self, dimension: usize) -> bool {
+        self.0[dimension] > 0
+    }
+
+    pub fn without_executors(mut self) -> Self {
+        self.0[0] = 0;
+        self
+    }
+
+    /// The dimensions that `self` takes some of, and that `guarantee` names.
+    fn guaranteed_dimensions(self, guarantee: Self) -> impl Iterator<Item = usize> {
+        (0..MAX_DIMENSIONS).filter(move |&at| self.has(at) && guarantee.has(at))
+    }
+
+    /// Whether a tenant that holds `held` is guaranteed `self` on top.
+    pub fn is_within(self, guarantee: Self, held: Self) -> bool {
+        let covered = |at: usize| held.0[at].saturating_add(self.0[at]) <= guarantee.0[at];
+        self.guaranteed_dimensions(guarantee).map(covered).reduce(|all, one| all && one).unwrap_or(false)
+    }
+
+    /// Whether a tenant that holds `held` could lose `self` and still have its guarantee.
+    pub fn is_beyond(self, guarantee: Self, held: Self) -> bool {
+        let kept = |at: usize| held.0[at].saturating_sub(self.0[at]) >= guarantee.0[at];
+        self.guaranteed_dimensions(guarantee).map(kept).reduce(|any, one| any || one).unwrap_or(true)
     }
 
     /// The first dimension in which `self` is more than `room`.

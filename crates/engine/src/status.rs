@@ -10,7 +10,20 @@ pub struct TenantStatus {
     /// Empty for the cluster.
     pub name: String,
     pub used: Amounts,
+    pub guaranteed: Amounts,
     pub max: Amounts,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum State {
+    /// It waits to be admitted, and has no driver yet.
+    Queued,
+    /// Room is held for it while its driver starts.
+    Admitted,
+    #[default]
+    Running,
+    Absent,
+    Ending,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -21,8 +34,8 @@ pub struct ApplicationStatus {
     pub user: String,
     pub tenant: String,
     pub mode: Mode,
-    pub connected: bool,
-    pub ended: bool,
+    pub priority: i32,
+    pub state: State,
     pub pending_tasks: u64,
     pub running_tasks: u64,
     pub wanted: u32,

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::{OpenOptionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -11,7 +12,7 @@ use apportion_engine::reasons::LaunchError;
 
 use super::folders::ExecutorFolder;
 use crate::cluster::ContainerSpec;
-use crate::config::Process;
+use crate::config::{Account, Process};
 use crate::files;
 
 /// Becomes the JVM once it has read a line. If the coordinator dies before it has recorded the process, the pipe
@@ -49,12 +50,12 @@ pub fn prepare(
     folder: &ExecutorFolder,
 ) -> io::Result<Command> {
     let (template, work) = (&spec.template.command, folder.work());
-    files::create_private_folder(&work)?;
+    folder.create()?;
     // In a file, because options can hold passwords and every user can read a command line.
     files::write_private(&folder.options(), java_options(spec, &work))?;
     let mut options_file = OsString::from("@");
     options_file.push(folder.options());
-    let log = File::options().create(true).append(true).open(folder.log())?;
+    let log = File::options().create(true).append(true).mode(0o600).open(folder.log())?;
 
     let mut command = Command::new("/bin/sh");
     command
@@ -75,6 +76,10 @@ pub fn prepare(
         .stdout(log.try_clone()?)
         .stderr(log)
         .process_group(0); // So that Ctrl-C at the coordinator's terminal does not reach it.
+    if let Some(Account { uid, gid }) = spec.template.run_as {
+        [work, folder.options()].iter().try_for_each(|path| chown(path, Some(uid), Some(gid)))?;
+        command.uid(uid).gid(gid);
+    }
     Ok(command)
 }
 

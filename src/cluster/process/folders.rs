@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -20,6 +21,12 @@ pub struct Folders {
 pub struct ExecutorFolder(PathBuf);
 
 impl ExecutorFolder {
+    /// Other users can pass through to a working directory that is theirs, and can list or read nothing else.
+    pub fn create(&self) -> io::Result<()> {
+        fs::DirBuilder::new().recursive(true).mode(0o711).create(&self.0)?;
+        crate::files::create_private_folder(&self.work())
+    }
+
     pub fn log(&self) -> PathBuf {
         self.0.join("executor.log")
     }

@@ -78,8 +78,12 @@ impl ProcessAdapter {
             let command = command::prepare(&installation, self.settings.hostname.as_deref(), spec, &folder);
             command.and_then(|mut command| Handle::spawn(&mut command, &folder.identity())).map_err(|error| {
                 let message = format!("cannot start an executor in {}: {error}", folder.work().display());
-                let never_works =
-                    matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::ArgumentListTooLong);
+                let never_works = matches!(
+                    error.kind(),
+                    io::ErrorKind::InvalidInput
+                        | io::ErrorKind::PermissionDenied
+                        | io::ErrorKind::ArgumentListTooLong
+                );
                 if never_works { LaunchError::Invalid(message) } else { LaunchError::Refused(message) }
             })
         });

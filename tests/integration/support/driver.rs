@@ -39,8 +39,17 @@ pub fn hello(name: &str, instances: u32) -> Hello {
     }
 }
 
+pub fn attached(name: &str, tenant: &str, instances: u32) -> Hello {
+    Hello {
+        mode: Mode::Attached.into(),
+        tenant: tenant.to_owned(),
+        executor_command: None,
+        ..hello(name, instances)
+    }
+}
+
 pub async fn channel(service: &Service, token: Option<&str>) -> Channel {
-    Coordinator::new(&service.address(), token).unwrap().connect().await.unwrap()
+    Coordinator::new(&service.address(), token, None).unwrap().connect().await.unwrap()
 }
 
 pub struct Driver {
@@ -58,7 +67,11 @@ impl Driver {
     }
 
     pub async fn connect(service: &Service, hello: Hello) -> Self {
-        Self::open(channel(service, Some(&service.token())).await, Up::Hello(Box::new(hello))).await.unwrap()
+        Self::connect_with(service, &service.token(), hello).await.unwrap()
+    }
+
+    pub async fn connect_with(service: &Service, token: &str, hello: Hello) -> Result<Self, Status> {
+        Self::open(channel(service, Some(token)).await, Up::Hello(Box::new(hello))).await
     }
 
     pub async fn send(&self, message: impl Into<SessionRequest>) {

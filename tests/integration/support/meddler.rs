@@ -37,7 +37,7 @@ impl Meddler {
         let runtime = tokio::runtime::Runtime::new().unwrap();
         let incoming = runtime.block_on(async { TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap() });
         let (address, answers) = (incoming.local_addr().unwrap().to_string(), Arc::<Answers>::default());
-        let coordinator = Coordinator::new(&service.address(), Some(&service.token())).unwrap();
+        let coordinator = Coordinator::new(&service.address(), Some(&service.token()), None).unwrap();
         let relay = DriverServiceServer::new(Relay { coordinator, answers: Arc::clone(&answers) });
         runtime.spawn(
             tonic::transport::Server::builder().serve_with_incoming(relay, incoming.with_nodelay(Some(true))),

@@ -14,12 +14,18 @@ pub struct Service {
     process: Option<Running>,
     /// What follows the addresses in the `[server]` table.
     config: String,
+    grpc: String,
     home: TempDir,
 }
 
 impl Service {
     pub fn start(config: &str) -> Self {
-        let mut service = Self { process: None, config: config.to_owned(), home: TempDir::new().unwrap() };
+        let mut service = Self {
+            process: None,
+            config: config.to_owned(),
+            grpc: String::new(),
+            home: TempDir::new().unwrap(),
+        };
         // The plugin is compiled once for all tests.
         let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("plugin-cache");
         fs::create_dir_all(&cache).unwrap();
@@ -29,8 +35,8 @@ impl Service {
     }
 
     fn launch(&mut self, grpc: &str) {
-        let config = format!("[server]\ngrpc = \"{grpc}\"\nhttp = \"127.0.0.1:0\"\n{}", self.config);
-        fs::write(self.path("apportion.toml"), config).unwrap();
+        self.grpc = grpc.to_owned();
+        self.write_config(&self.config);
         let starts = self.log().matches("listening").count();
         let log = File::options().create(true).append(true).open(self.path("coordinator.log")).unwrap();
         let mut serve = self.command(["serve", "--config", "apportion.toml"]);
@@ -40,6 +46,22 @@ impl Service {
             self.log().matches("listening").count() > starts
         });
         self.process = Some(process);
+    }
+
+    pub fn write_config(&self, config: &str) {
+        let whole = format!("[server]\ngrpc = \"{}\"\nhttp = \"127.0.0.1:0\"\n{config}", self.grpc);
+        fs::write(self.path("apportion.toml"), whole).unwrap();
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.process.as_ref().unwrap().signal(signal);
+    }
+
+    /// `options` are those of `apportion token create`.
+    pub fn create_token(&self, options: &str) -> String {
+        stdout(&self.command(["token", "create"]).args(options.split(' ')).output().unwrap())
+            .trim()
+            .to_owned()
     }
 
     pub fn stop(&mut self, signal: Signal) -> ExitStatus {

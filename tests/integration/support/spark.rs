@@ -137,6 +137,17 @@ impl Cluster {
         self.spawn(name, self.submit_command(name, settings).arg(jobs()).args(call.split(' ')))
     }
 
+    /// The same, with no coordinator and no plugin.
+    #[allow(dead_code, reason = "for the benchmarks")]
+    pub fn submit_to_stock_spark(&self, name: &str, settings: &str, call: &str) -> Application {
+        let mut command = Command::new(self.spark.home.join("bin/spark-submit"));
+        self.spark
+            .environment(&mut command)
+            .args(self.options(name, settings))
+            .current_dir(self.service.home());
+        self.spawn(name, command.arg(jobs()).args(call.split(' ')))
+    }
+
     pub fn spawn(&self, name: &str, command: &mut Command) -> Application {
         let path = |suffix| self.service.path(&format!("{name}{suffix}"));
         let log = File::create(path(".log")).unwrap();

@@ -6,7 +6,7 @@
 use crate::model::Headcount;
 use crate::time::Time;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Allowance {
     /// The total that the driver is told.
     granted: u32,

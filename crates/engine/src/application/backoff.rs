@@ -8,7 +8,7 @@ const LONGEST_DELAY: Millis = Millis::from_secs(60);
 /// Failures further apart than this are not a streak.
 const STREAK_GAP: Millis = Millis::from_secs(900);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Backoff {
     /// Rounds in a row in which the cluster manager refused.
     refusals: u32,

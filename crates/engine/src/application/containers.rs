@@ -39,7 +39,7 @@ impl Container {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Containers {
     by_id: BTreeMap<ExecutorId, Container>,
     counts: BTreeMap<ProfileId, u32>,
@@ -78,7 +78,7 @@ impl Containers {
         self.remove(id);
         self.last_id = self.last_id.max(id);
         *self.counts.entry(container.profile).or_default() += 1;
-        if container.is_starting() {
+        if container.phase == Phase::Starting {
             self.starting.entry(container.profile).or_default().insert(id);
         }
         self.by_id.insert(id, container);

@@ -22,12 +22,18 @@ impl Application {
     pub fn handle_disconnect(&mut self, cx: &mut Context) {
         if matches!(self.link, Link::Connected | Link::Returning) {
             self.link = Link::Absent { since: cx.now };
+        } else if self.ticket.is_some() {
+            self.end(cx, EndReason::LeftQueue);
         }
     }
 
     pub fn handle_return(&mut self, cx: &mut Context) {
-        self.link = Link::Returning;
         self.sent = None;
+        if self.ticket.is_some() {
+            return;
+        }
+        self.link = Link::Returning;
+        self.last_steps.clear();
         // Requests on the old connection will get no answer. The snapshot shows which ones took effect.
         let asked = self.model.executors.iter().filter(|(_, executor)| executor.status == Status::Asked);
         for id in asked.map(|(id, _)| id).collect::<Vec<_>>() {
@@ -121,8 +127,7 @@ impl Application {
         declined: &[ExecutorId],
     ) {
         for &id in accepted {
-            if mode == ReleaseMode::Decommission {
-                // It exits by itself. Stopping it would cut its migration short.
+            if matches!(mode, ReleaseMode::Cordon | ReleaseMode::Migrate) {
                 self.model.set_status(id, Status::Draining);
             } else {
                 self.model.set_status(id, Status::Released);
@@ -131,6 +136,7 @@ impl Application {
         }
         for &id in declined {
             self.release_pause = cx.now + PAUSE_AFTER_DECLINE;
+            self.last_steps.remove(&id);
             if self.model.executors.get(id).is_some_and(|executor| executor.status == Status::Asked) {
                 self.model.set_status(id, Status::Active);
             }

@@ -3,10 +3,13 @@
 mod allowance;
 mod backoff;
 mod containers;
+mod drains;
 mod driver;
 mod launches;
 mod plan;
 mod release;
+mod report;
+mod victims;
 
 use std::collections::BTreeMap;
 
@@ -15,16 +18,17 @@ use backoff::Backoff;
 use containers::Containers;
 pub use containers::{Container, Phase, Seen};
 
-use crate::conf::{Migration, Profile, Settings};
+use crate::conf::{self, Migration, Profile, Settings};
 use crate::engine::Options;
 use crate::ids::{AppId, ContainerId, ExecutorId, ProfileId};
 use crate::model::Model;
-use crate::output::{Grant, Message, Output, Record};
+use crate::output::{Grant, Message, Output, Record, ReleaseMode};
 use crate::policy::SparkPolicy;
-use crate::reasons::{EndReason, Exit, Refusal};
+use crate::reasons::{EndReason, Exit, Refusal, Wait};
 use crate::registration::{Mode, Registration};
 use crate::resources::{Dimensions, Resources, Shape};
-use crate::shares::NodeId;
+use crate::shares::{NodeId, Shares};
+use crate::tenants::Tenant;
 use crate::time::Time;
 
 /// What every step of an application needs from the engine.
@@ -42,6 +46,14 @@ impl Context<'_> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Link {
+    /// No driver yet: a place in the admission queue.
+    Queued {
+        until: Time,
+    },
+    /// Its room is held while its driver starts.
+    Admitted {
+        until: Time,
+    },
     Absent {
         since: Time,
     },
@@ -53,7 +65,7 @@ pub enum Link {
 }
 
 /// An application's executors of one resource profile.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Pool {
     pub shape: Shape,
     /// `shape` in the ledger's terms.
@@ -61,6 +73,11 @@ pub struct Pool {
     backoff: Backoff,
     /// Since when more executors have been starting than are wanted.
     surplus_since: Option<Time>,
+    /// Executors whose room is the pool's, but is not free yet.
+    promised: u32,
+    earmarked: Vec<victims::Victim>,
+    candidates: Option<Vec<victims::Candidate>>,
+    refusal: Option<victims::Refusal>,
     pub allowance: Allowance,
     /// The charge that the store has for an attached application.
     pub stored_charge: u32,
@@ -70,7 +87,7 @@ pub struct Pool {
 pub struct Parsed {
     pub settings: Settings,
     pub profile: Profile,
-    migration: Migration,
+    driver: Option<Shape>,
 }
 
 impl Parsed {
@@ -78,11 +95,12 @@ impl Parsed {
         let conf = &registration.conf;
         let settings = Settings::parse(conf, registration.remote_shuffle)?;
         settings.check_start(conf)?;
-        Ok(Self { settings, profile: Profile::default_of(conf)?, migration: Migration::parse(conf)? })
+        Migration::parse(conf, true)?;
+        Ok(Self { settings, profile: Profile::default_of(conf)?, driver: conf::driver_shape(conf)? })
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Application {
     pub id: AppId,
     pub registration: Registration,
@@ -92,6 +110,19 @@ pub struct Application {
     pub containers: Containers,
     /// When the engine's timer for this application is set.
     pub wake_at: Time,
+    /// For a place in the admission queue: how many executors it must hold before its driver starts.
+    pub ticket: Option<u32>,
+    /// The limit on running applications that keeps it waiting.
+    pub unseated: Option<Wait>,
+    /// Since when it has been promised room that is not free yet.
+    pub promised_since: Option<Time>,
+    /// As the user set them, before the tenant's ceilings.
+    own_settings: Settings,
+    /// A driver that runs on the cluster is charged too.
+    driver: Option<Shape>,
+    driver_size: Resources,
+    /// What each draining executor was last asked to do, and when.
+    last_steps: BTreeMap<ExecutorId, (ReleaseMode, Time)>,
     policy: SparkPolicy,
     migration: Migration,
     pools: BTreeMap<ProfileId, Pool>,
@@ -110,17 +141,33 @@ pub struct Application {
 }
 
 impl Application {
-    pub fn new(now: Time, id: AppId, registration: Registration, parsed: Parsed, node: NodeId) -> Self {
-        Self {
+    pub fn new(
+        now: Time,
+        id: AppId,
+        registration: Registration,
+        parsed: Parsed,
+        tenant: &Tenant,
+        shares: &mut Shares,
+    ) -> Self {
+        let (settings, shape) =
+            (tenant.ceilings.apply(parsed.settings.clone()), parsed.profile.shape.clone());
+        let mut app = Self {
             id,
             registration,
-            node,
+            node: shares.tenant(&tenant.spec.name),
             link: Link::Connected,
-            policy: SparkPolicy::new(now, &parsed.settings),
-            model: Model::new(parsed.settings, parsed.profile),
+            policy: SparkPolicy::new(now, &settings),
+            model: Model::new(settings, parsed.profile),
+            ticket: None,
+            unseated: None,
+            promised_since: None,
+            own_settings: parsed.settings,
+            driver: parsed.driver,
+            driver_size: Resources::ZERO,
+            last_steps: BTreeMap::new(),
             containers: Containers::default(),
             wake_at: Time::NEVER,
-            migration: parsed.migration,
+            migration: Migration::default(),
             pools: BTreeMap::new(),
             recovered: false,
             release_retry_at: Time::NEVER,
@@ -131,7 +178,41 @@ impl Application {
             generation: now.0.saturating_mul(1000),
             outbox: Vec::new(),
             lost: Vec::new(),
+        };
+        app.pool(ProfileId::DEFAULT, &shape, shares.dimensions());
+        app.place_under(now, tenant, shares);
+        app
+    }
+
+    /// Gives it a node in `shares`, and applies all that depends on its tenant.
+    pub fn place_under(&mut self, now: Time, tenant: &Tenant, shares: &mut Shares) {
+        let settings = tenant.ceilings.apply(self.own_settings.clone());
+        if std::mem::replace(&mut self.model.settings, settings) != self.model.settings {
+            self.policy.wake(now);
         }
+        self.migration = Migration::parse(&self.registration.conf, tenant.migrate).unwrap_or_default();
+        self.node =
+            shares.add_application(tenant, &self.registration.user, self.id, self.model.settings.priority);
+        let size_of = |shape: &Shape| shares.dimensions().size_of(shape);
+        self.driver_size = self.driver.as_ref().map(size_of).unwrap_or_default().without_executors();
+        self.pools.values_mut().for_each(|pool| pool.size = size_of(&pool.shape));
+    }
+
+    /// Makes it a place in the queue. A minimum that could never fit under `ceiling` is cut to what could.
+    pub fn make_ticket(&mut self, until: Time, ceiling: Resources) {
+        // A driver on the cluster without room for one executor is how drivers deadlock.
+        let minimum = self.model.settings.min.max(self.driver.is_some().into());
+        let fitting = self.default_size().times_in(ceiling - self.driver_size).max(1);
+        self.ticket = Some(u64::from(minimum).min(fitting) as u32);
+        self.link = Link::Queued { until };
+    }
+
+    pub fn default_size(&self) -> Resources {
+        self.pools.get(&ProfileId::DEFAULT).map_or(Resources::ZERO, |pool| pool.size)
+    }
+
+    pub fn has_pool(&self, profile: ProfileId) -> bool {
+        self.pools.contains_key(&profile)
     }
 
     pub fn mark_recovered(&mut self, now: Time) {
@@ -173,7 +254,9 @@ impl Application {
 
     pub fn end(&mut self, cx: &mut Context, reason: EndReason) {
         if self.link != Link::Ended {
-            cx.record(Record::Ended(self.id, reason.clone()));
+            if self.ticket.is_none() {
+                cx.record(Record::Ended(self.id, reason.clone()));
+            }
             self.tell(Message::Ended(reason));
             self.wind_down(cx);
         }
@@ -191,7 +274,7 @@ impl Application {
     }
 
     fn is_managed(&self) -> bool {
-        self.registration.mode == Mode::Managed
+        self.registration.mode == Mode::Managed && self.ticket.is_none()
     }
 
     fn container_id(&self, executor: ExecutorId) -> ContainerId {

@@ -1,12 +1,11 @@
-//! From what the policy wants to what the application asks the ledger for, and what its driver is told.
+//! From what the policy wants to what the application asks the ledger for, and what it does with a grant.
 
-use super::{Application, Context, Link, Phase, Pool};
+use super::{Application, Context, Link, Pool};
 use crate::ids::ProfileId;
-use crate::output::{Effect, Grant, Message, Record, ReleaseMode};
-use crate::reasons::{EndReason, Wait};
+use crate::output::{Message, Record, ReleaseMode};
+use crate::reasons::EndReason;
 use crate::resources::Resources;
-use crate::shares::{Shares, Sizes};
-use crate::status::ApplicationStatus;
+use crate::shares::{Standing, Yield};
 use crate::time::{Millis, Time};
 
 /// The most executors that one application gets for one profile.
@@ -15,27 +14,36 @@ const MAX_EXECUTORS: u32 = 100_000;
 const CANCEL_AFTER: Millis = Millis::from_secs(10);
 
 impl Application {
+    pub(super) fn most(&self) -> u32 {
+        self.model.settings.max.min(MAX_EXECUTORS)
+    }
+
     pub(super) fn wanted(&self, profile: ProfileId) -> u32 {
-        self.policy.target(profile).max(self.gang(profile)).min(MAX_EXECUTORS)
+        match self.ticket {
+            Some(minimum) => minimum.min(MAX_EXECUTORS),
+            None => self.policy.target(profile).min(self.most()).max(self.gang(profile)),
+        }
     }
 
-    /// How many executors a barrier stage needs at once, if the application may have that many.
+    /// How many executors are of use only all together, if the application may have that many.
     pub(super) fn gang(&self, profile: ProfileId) -> u32 {
-        Some(self.model.gang(profile))
-            .filter(|&gang| gang <= self.model.settings.max.min(MAX_EXECUTORS))
-            .unwrap_or(0)
+        self.ticket.or(Some(self.model.gang(profile))).filter(|&gang| gang <= self.most()).unwrap_or(0)
     }
 
-    /// Executors that will run tasks, now or once they have started.
+    /// Executors that will run tasks: now, once they have started, or once the room promised to them is free.
     pub(super) fn supply(&self, profile: ProfileId, pool: &Pool) -> u32 {
+        pool.promised + self.granted(profile, pool)
+    }
+
+    pub(super) fn granted(&self, profile: ProfileId, pool: &Pool) -> u32 {
         if self.is_managed() {
-            self.containers.starting_count(profile) + self.model.executors.count(profile).staying()
+            self.containers.starting_count(profile) + self.model.executors.count(profile).active
         } else {
             pool.allowance.granted()
         }
     }
 
-    fn charged(&self, profile: ProfileId, pool: &Pool) -> u32 {
+    pub(super) fn charged(&self, profile: ProfileId, pool: &Pool) -> u32 {
         match self.link {
             _ if self.is_managed() => self.containers.count(profile),
             Link::Ended => 0,
@@ -43,63 +51,146 @@ impl Application {
         }
     }
 
+    /// What the pool will hold once those that are leaving have left, and those that are promised have come.
+    pub(super) fn entitled(&self, profile: ProfileId, pool: &Pool) -> u32 {
+        match self.link {
+            Link::Ended => 0,
+            // Without a driver to finish it, no drain can be counted on.
+            Link::Absent { .. } | Link::Returning => self.charged(profile, pool),
+            _ => {
+                let staying = self.granted(profile, pool).max(self.model.executors.count(profile).active);
+                (staying + pool.promised).saturating_sub(pool.earmarked.len() as u32)
+            }
+        }
+    }
+
+    fn may_ask(&self) -> bool {
+        matches!(self.link, Link::Connected | Link::Queued { .. }) && self.unseated.is_none()
+    }
+
     /// How many executors the pool asks for next: one, the rest of a gang, or none.
-    fn ask(&self, now: Time, profile: ProfileId, pool: &Pool) -> u32 {
+    pub(super) fn ask(&self, now: Time, profile: ProfileId, pool: &Pool) -> u32 {
         let supply = self.supply(profile, pool);
-        let held_back = pool.backoff.hold(now, self.containers.starting_count(profile)).is_some();
-        if self.link != Link::Connected || held_back || supply >= self.wanted(profile) {
+        let held_back =
+            pool.backoff.hold(now, self.containers.starting_count(profile) + pool.promised).is_some();
+        if !self.may_ask() || held_back || supply >= self.wanted(profile) {
             return 0;
         }
         self.gang(profile).saturating_sub(supply).max(1)
     }
 
-    /// Brings everything that follows from the application's state up to date.
-    /// Returns what it is charged, and what it asks for.
-    pub fn settle(&mut self, cx: &mut Context) -> (Resources, Sizes) {
-        let (mut used, mut asks) = (Resources::ZERO, Sizes::new());
+    /// A place in the queue is admitted with room for its driver too.
+    pub(super) fn size_of(&self, pool: &Pool, count: u32) -> Resources {
+        let with_driver = count > 0 && matches!(self.link, Link::Queued { .. });
+        pool.size * count + if with_driver { self.driver_size } else { Resources::ZERO }
+    }
+
+    /// Brings everything that follows from the application's state up to date, and says where it stands.
+    pub fn settle(&mut self, cx: &mut Context) -> Standing {
         let mut next = Some(ProfileId::DEFAULT);
         while let Some((&profile, _)) = next.and_then(|from| self.pools.range(from..).next()) {
             next = profile.0.checked_add(1).map(ProfileId);
             self.settle_pool(cx, profile);
-            let pool = &self.pools[&profile];
-            used = used + pool.size * self.charged(profile, pool);
-            asks.extend(Some(self.ask(cx.now, profile, pool)).filter(|&n| n > 0).map(|n| pool.size * n));
         }
-        (used, asks)
+        self.leave_queue_if_ready(cx);
+
+        let mut standing = Standing::default();
+        if !matches!(self.link, Link::Queued { .. } | Link::Ended) {
+            (standing.used, standing.entitled) = (self.driver_size, self.driver_size);
+        }
+        for (&profile, pool) in &self.pools {
+            standing.used = standing.used + pool.size * self.charged(profile, pool);
+            standing.entitled = standing.entitled + self.size_of(pool, self.entitled(profile, pool));
+            let ask = self.ask(cx.now, profile, pool);
+            standing.asks.extend((ask > 0).then(|| self.size_of(pool, ask)));
+            standing.yields.extend(self.tier(profile, pool).map(|tier| Yield { tier, size: pool.size }));
+        }
+        standing
     }
 
     fn settle_pool(&mut self, cx: &mut Context, profile: ProfileId) {
-        let (wanted, generation, managed) = (self.wanted(profile), self.next_generation(), self.is_managed());
+        let (wanted, generation) = (self.wanted(profile), self.next_generation());
+        let (managed, may_ask) = (self.is_managed(), self.may_ask());
         let (count, starting) =
             (self.model.executors.count(profile), self.containers.starting_count(profile));
         let Some(pool) = self.pools.get_mut(&profile) else { return };
-        if managed {
-            let surplus = starting > 0 && starting + count.staying() > wanted;
-            pool.surplus_since = surplus.then(|| pool.surplus_since.unwrap_or(cx.now));
-            return;
+        if !managed && self.link == Link::Connected {
+            // Executors that it already has cost nothing more.
+            pool.allowance.set(wanted.min(pool.allowance.granted().max(count.active)), generation);
         }
-        if self.link == Link::Connected {
-            pool.allowance.set(wanted.min(pool.allowance.paid_for(count)), generation);
-        }
-        let executors = if self.link == Link::Ended { 0 } else { pool.allowance.charge(count) };
-        if std::mem::replace(&mut pool.stored_charge, executors) != executors {
-            cx.record(Record::Charged { app: self.id, profile, shape: pool.shape.clone(), executors });
+        let granted = if managed { starting + count.active } else { pool.allowance.granted() };
+        pool.promised = if may_ask { pool.promised.min(wanted.saturating_sub(granted)) } else { 0 };
+        let surplus = starting > 0 && granted > wanted;
+        pool.surplus_since = surplus.then(|| pool.surplus_since.unwrap_or(cx.now));
+
+        if !managed && self.ticket.is_none() {
+            let executors = if self.link == Link::Ended { 0 } else { pool.allowance.charge(count) };
+            if std::mem::replace(&mut pool.stored_charge, executors) != executors {
+                cx.record(Record::Charged { app: self.id, profile, shape: pool.shape.clone(), executors });
+            }
         }
     }
 
-    /// Takes up the room that the ledger has found for the request of this size.
-    pub fn grant(&mut self, cx: &mut Context, size: Resources) {
-        let asks = self.pools.iter().map(|(&profile, pool)| (profile, pool, self.ask(cx.now, profile, pool)));
-        let matching = asks.filter(|&(_, pool, count)| count > 0 && pool.size * count == size);
+    fn leave_queue_if_ready(&mut self, cx: &Context) {
+        let has_minimum = |pool: &Pool| pool.allowance.granted() >= self.wanted(ProfileId::DEFAULT);
+        if matches!(self.link, Link::Queued { .. })
+            && self.unseated.is_none()
+            && self.pools.values().all(has_minimum)
+        {
+            self.link = Link::Admitted { until: cx.now + cx.options.start_timeout };
+            self.tell(Message::Admitted);
+        }
+    }
+
+    /// Whether the application has a request of this size.
+    pub fn asks_for(&self, now: Time, size: Resources) -> Option<(ProfileId, u32)> {
+        let asks = self.pools.iter().map(|(&profile, pool)| (profile, pool, self.ask(now, profile, pool)));
+        let matching = asks.filter(|&(_, pool, count)| count > 0 && self.size_of(pool, count) == size);
         // Profiles of one size take turns.
-        let Some((profile, _, count)) = matching.min_by_key(|&(profile, pool, _)| self.supply(profile, pool))
-        else {
-            return;
-        };
-        let generation = self.next_generation();
-        if self.is_managed() {
+        matching
+            .min_by_key(|&(profile, pool, _)| self.supply(profile, pool))
+            .map(|(profile, _, count)| (profile, count))
+    }
+
+    /// The room is the application's from now on, though it may not be free yet.
+    pub fn promise(&mut self, now: Time, profile: ProfileId, count: u32) {
+        self.pools.entry(profile).and_modify(|pool| pool.promised += count);
+        self.promised_since.get_or_insert(now);
+    }
+
+    pub fn drop_promises(&mut self) {
+        self.pools.values_mut().for_each(|pool| pool.promised = 0);
+    }
+
+    /// The room that all its promises need.
+    pub fn promised(&self) -> Resources {
+        self.pools.values().fold(Resources::ZERO, |sum, pool| sum + self.size_of(pool, pool.promised))
+    }
+
+    /// What can be started in one step for each profile with a promise, and the real room that it takes.
+    pub fn next_starts(&self) -> impl Iterator<Item = (ProfileId, u32, Resources)> {
+        self.pools.iter().filter(|(_, pool)| pool.promised > 0).map(|(&profile, pool)| {
+            let count =
+                self.gang(profile).saturating_sub(self.granted(profile, pool)).clamp(1, pool.promised);
+            // A grant that was lowered a moment ago is still paid for.
+            let unpaid = if self.is_managed() {
+                count
+            } else {
+                (pool.allowance.granted() + count)
+                    .saturating_sub(pool.allowance.paid_for(self.model.executors.count(profile)))
+            };
+            (profile, count, self.size_of(pool, unpaid))
+        })
+    }
+
+    /// Turns promises into launches, or into a higher grant.
+    pub fn start(&mut self, cx: &mut Context, profile: ProfileId, count: u32) {
+        let (generation, managed) = (self.next_generation(), self.is_managed());
+        let Some(pool) = self.pools.get_mut(&profile) else { return };
+        pool.promised -= count;
+        if managed {
             (0..count).for_each(|_| self.launch(cx, profile));
-        } else if let Some(pool) = self.pools.get_mut(&profile) {
+        } else {
             pool.allowance.set(pool.allowance.granted() + count, generation);
         }
     }
@@ -107,23 +198,28 @@ impl Application {
     pub fn deadline(&self, cx: &Context) -> Time {
         match self.link {
             Link::Absent { since } => since + cx.options.orphan_timeout,
+            Link::Queued { until } | Link::Admitted { until } => until,
             Link::Returning | Link::Ended => Time::NEVER,
-            Link::Connected => self.pools.iter().fold(
-                self.policy.deadline().min(self.release_retry_at),
-                |deadline, (&profile, pool)| {
+            Link::Connected => {
+                let own = self.policy.deadline().min(self.release_retry_at);
+                self.pools.iter().fold(own, |deadline, (&profile, pool)| {
                     deadline
                         .min(pool.backoff.deadline(cx.now))
                         .min(pool.allowance.deadline())
+                        .min(pool.refusal.map_or(Time::NEVER, |refusal| refusal.until))
                         .min(pool.surplus_since.map_or(Time::NEVER, |since| since + CANCEL_AFTER))
                         .min(self.start_deadline(cx, profile))
-                },
-            ),
+                })
+            }
         }
     }
 
     pub fn handle_deadline(&mut self, cx: &mut Context) {
-        if let Link::Absent { .. } = self.link {
-            return self.end(cx, EndReason::Orphaned(cx.options.orphan_timeout));
+        match self.link {
+            Link::Absent { .. } => return self.end(cx, EndReason::Orphaned(cx.options.orphan_timeout)),
+            Link::Queued { .. } => return self.end(cx, EndReason::QueueTimeout),
+            Link::Admitted { .. } => return self.end(cx, EndReason::LeftQueue),
+            Link::Connected | Link::Returning | Link::Ended => {}
         }
         if self.release_retry_at <= cx.now {
             self.release_retry_at = Time::NEVER;
@@ -135,114 +231,21 @@ impl Application {
         for profile in self.pools.keys().copied().collect::<Vec<_>>() {
             self.expire_starts(cx, profile);
             self.cancel_surplus(cx, profile);
-            self.pools.entry(profile).and_modify(|pool| pool.allowance.expire(cx.now));
+            self.pools.entry(profile).and_modify(|pool| {
+                pool.allowance.expire(cx.now);
+                pool.refusal.take_if(|refusal| refusal.until <= cx.now);
+            });
         }
     }
 
     /// Goes through the driver, because an executor may register and get a task at any moment.
     fn cancel_surplus(&mut self, cx: &mut Context, profile: ProfileId) {
         let Some(pool) = self.pools.get(&profile) else { return };
-        if pool.surplus_since.is_none_or(|since| cx.now < since + CANCEL_AFTER) {
-            return;
+        if pool.surplus_since.is_some_and(|since| cx.now >= since + CANCEL_AFTER) {
+            let surplus = self.granted(profile, pool).saturating_sub(self.wanted(profile));
+            let newest =
+                self.containers.starting(profile).rev().take(surplus as usize).map(|(id, _)| id).collect();
+            self.ask_back(cx.now, ReleaseMode::IfIdle, newest);
         }
-        let surplus = self.supply(profile, pool).saturating_sub(self.wanted(profile));
-        let newest = self.containers.starting(profile).rev().take(surplus as usize);
-        let ids: Vec<_> = newest.filter(|(_, c)| c.phase == Phase::Starting).map(|(id, _)| id).collect();
-        self.ask_back(ReleaseMode::IfIdle, ids);
-        self.pools.entry(profile).and_modify(|pool| pool.surplus_since = None);
-    }
-
-    fn wait(&self, now: Time, shares: &Shares) -> Option<Wait> {
-        if let Link::Absent { .. } = self.link {
-            return Some(Wait::DriverAbsent);
-        }
-        self.pools.iter().filter(|_| self.link == Link::Connected).find_map(|(&profile, pool)| {
-            let (executors, max) = (self.model.gang(profile), self.model.settings.max);
-            if executors > max {
-                return Some(Wait::GangAboveMax { executors, max });
-            }
-            let supply = self.supply(profile, pool);
-            if supply >= self.wanted(profile) {
-                return None;
-            }
-            if let Some(reason) = pool.backoff.hold(now, self.containers.starting_count(profile)) {
-                return Some(Wait::Backoff(reason.to_owned()));
-            }
-            let cap = shares.full_cap(self.node, pool.size * self.ask(now, profile, pool))?;
-            Some(if executors > supply { Wait::Gang { executors, cap } } else { Wait::AtCap(cap) })
-        })
-    }
-
-    /// Sends what has gathered for the driver. However often the grant has changed, it goes once.
-    pub fn flush(&mut self, cx: &mut Context, shares: &Shares) {
-        let mut messages = std::mem::take(&mut self.outbox);
-        if let Some(grant) = self.changed_grant(cx.now, shares) {
-            // Before any release, or an attached application would replace the executors that it gives up.
-            let first_release = messages.iter().position(|message| matches!(message, Message::Release(_)));
-            messages.insert(first_release.unwrap_or(messages.len()), Message::Grant(grant));
-        }
-        if !self.lost.is_empty() {
-            messages.push(Message::Lost(std::mem::take(&mut self.lost)));
-        }
-        cx.out.effects.extend(messages.into_iter().map(|message| Effect::Tell(self.id, message)));
-    }
-
-    fn changed_grant(&mut self, now: Time, shares: &Shares) -> Option<Grant> {
-        if self.link != Link::Connected {
-            return None;
-        }
-        let starting = self.pools.keys().flat_map(|&profile| self.containers.starting(profile));
-        let mut grant = Grant {
-            generation: self.generation,
-            executors: self
-                .pools
-                .iter()
-                .map(|(&profile, pool)| (profile, self.supply(profile, pool)))
-                .collect(),
-            starting: starting.map(|(id, _)| id).collect(),
-            wait: self.wait(now, shares),
-        };
-        let unacknowledged = self.pools.values().any(|pool| pool.allowance.awaits(self.next_generation()));
-        if self.sent.as_ref() == Some(&grant) && !unacknowledged {
-            return None;
-        }
-        self.generation += 1;
-        grant.generation = self.generation;
-        self.sent = Some(grant.clone());
-        Some(grant)
-    }
-
-    pub fn status(&self, now: Time, shares: &Shares) -> ApplicationStatus {
-        let who = &self.registration;
-        let mut status = ApplicationStatus {
-            id: self.id,
-            spark_id: who.spark_id.clone(),
-            name: who.name.clone(),
-            user: who.user.clone(),
-            tenant: who.tenant.clone(),
-            mode: who.mode,
-            connected: matches!(self.link, Link::Connected | Link::Returning),
-            ended: self.link == Link::Ended,
-            charged: shares.dimensions().amounts(shares.used(self.node)),
-            wait: self.wait(now, shares),
-            ..ApplicationStatus::default()
-        };
-        for (&profile, pool) in &self.pools {
-            let charged = self.charged(profile, pool);
-            if status.ended {
-                status.leaving += charged;
-                continue;
-            }
-            let (load, running) =
-                (self.model.demand.load(profile), self.model.executors.count(profile).staying());
-            let starting = self.supply(profile, pool).saturating_sub(running);
-            status.pending_tasks += load.pending + load.pending_copies;
-            status.running_tasks += load.running;
-            status.wanted += self.wanted(profile);
-            status.running += running;
-            status.starting += starting;
-            status.leaving += charged.saturating_sub(running + starting);
-        }
-        status
     }
 }

@@ -6,6 +6,7 @@
 use foldhash::HashSet;
 
 use super::{Application, Context, Phase};
+use crate::conf::Migration;
 use crate::ids::{ExecutorId, ProfileId, ShuffleId};
 use crate::model::{Executor, Status};
 use crate::output::{Message, Release, ReleaseMode};
@@ -20,16 +21,17 @@ impl Application {
             overdue = self.idle_without_their_gang(cx.now);
         }
         self.warn_of_cache(cx.now);
-        if overdue.is_empty() {
-            return;
-        }
+        self.reconsider_refusals();
         if cx.now < self.release_pause {
             return self.retry_release_at(self.release_pause);
         }
-        self.release(cx.now, overdue);
+        self.advance_drains(cx.now);
+        if !overdue.is_empty() && !self.migration_under_way(cx.now) {
+            self.release(cx.now, overdue);
+        }
     }
 
-    fn retry_release_at(&mut self, at: Time) {
+    pub(super) fn retry_release_at(&mut self, at: Time) {
         self.release_retry_at = self.release_retry_at.min(at);
     }
 
@@ -49,52 +51,50 @@ impl Application {
 
     fn floor(&self, profile: ProfileId) -> u32 {
         let settings = &self.model.settings;
-        if self.lacks_gang(profile) {
-            settings.min
-        } else {
-            self.policy.floor(profile, settings).max(self.gang(profile))
-        }
+        if self.lacks_gang(profile) { settings.min } else { self.wanted(profile).max(settings.min) }
     }
 
     fn release(&mut self, now: Time, overdue: Vec<ExecutorId>) {
-        // Blocks move to any executor that is not draining, even one that is about to stop. So where they can
-        // move, executors leave in waves. The end of a wave wakes the policy.
-        if self.migration.shuffle && self.model.executors.counts().any(|count| count.total() > count.active) {
-            return;
-        }
+        // Idle executors hand their data over only if the user asked for that. Otherwise their timeouts rule.
+        let migration = if self.model.settings.decommission { self.migration } else { Migration::default() };
         let needed = self.model.jobs.needed_shuffles();
         let executor = |id| self.model.executors.get(id);
-        let movable = |id: &ExecutorId| executor(*id).is_some_and(|e| self.can_move_what_matters(e, &needed));
+        let movable = |&id: &ExecutorId| {
+            executor(id).is_some_and(|executor| {
+                (migration.shuffle || !executor.shuffles().any(|shuffle| needed.contains(&shuffle)))
+                    && (migration.cache || !self.model.holds_checkpoint(executor))
+            })
+        };
         let mut leaving =
             policy::above_floor(&self.model, overdue.into_iter().filter(movable), |p| self.floor(p));
 
-        let mut has_peer = leaving.len() < self.model.executors.iter().len();
+        let counts = || self.model.executors.counts();
+        let mut has_peer = leaving.len() < counts().map(|count| count.active as usize).sum();
         let mut retry_at = Time::NEVER;
-        if self.migration.shuffle && !has_peer {
-            let keep_until = |id| executor(id).map_or(now, |executor| self.keep_until(executor, &needed));
-            let weight =
-                |id| executor(id).map(|executor| executor.cached_blocks() + executor.shuffles().len());
-            let holders = leaving.iter().copied().filter(|&id| keep_until(id) > now);
+        if !has_peer {
+            let awaited = counts().any(|count| count.draining + count.asked > 0);
+            let keep_until = |id| {
+                executor(id)
+                    .filter(|_| migration != Migration::default())
+                    .map_or(now, |e| self.keep_until(e, &needed))
+            };
+            let holders = leaving.iter().copied().filter(|&id| awaited || keep_until(id) > now);
             // The others gather their data on the one that has the most.
-            if let Some(last_holder) = holders.max_by_key(|&id| weight(id)) {
+            if let Some(last_holder) = holders.max_by_key(|&id| executor(id).map(Executor::data)) {
                 leaving.retain(|&id| id != last_holder);
-                (has_peer, retry_at) = (true, keep_until(last_holder));
+                has_peer = true;
+                retry_at = Some(keep_until(last_holder)).filter(|&until| until > now).unwrap_or(Time::NEVER);
             }
         }
-        let has_data =
-            |&id: &ExecutorId| executor(id).is_some_and(|e| e.has_cache() || e.shuffles().len() > 0);
-        let migrate = self.migration.shuffle
-            && (has_peer || self.migration.fallback_storage)
-            && leaving.iter().any(has_data);
+        let migrates = |&id: &ExecutorId| {
+            migration != Migration::default()
+                && (has_peer || migration.fallback_storage)
+                && executor(id).is_some_and(|e| e.data() > 0)
+        };
+        let (with_data, empty) = leaving.into_iter().partition(migrates);
         self.retry_release_at(retry_at);
-        self.ask_back(if migrate { ReleaseMode::Decommission } else { ReleaseMode::IfIdle }, leaving);
-    }
-
-    /// Whether the executor could leave without loss, given a peer to migrate to.
-    fn can_move_what_matters(&self, executor: &Executor, needed: &HashSet<ShuffleId>) -> bool {
-        let holds_needed = executor.shuffles().any(|shuffle| needed.contains(&shuffle));
-        let moves_cache = self.migration.shuffle && self.migration.cache;
-        (self.migration.shuffle || !holds_needed) && (moves_cache || !self.model.holds_checkpoint(executor))
+        self.ask_back(now, ReleaseMode::Cordon, with_data);
+        self.ask_back(now, ReleaseMode::IfIdle, empty);
     }
 
     /// Until when the executor's data is worth an executor to hold it.
@@ -111,17 +111,22 @@ impl Application {
     }
 
     /// The first step of a release. The executors stay charged, and nothing is stopped until the driver agrees.
-    pub(super) fn ask_back(&mut self, mode: ReleaseMode, executors: Vec<ExecutorId>) {
-        if executors.is_empty() {
-            return;
-        }
+    pub(super) fn ask_back(&mut self, now: Time, mode: ReleaseMode, executors: Vec<ExecutorId>) {
         for &id in &executors {
-            self.model.set_status(id, Status::Asked);
-            if self.containers.get(id).is_some_and(|container| container.phase == Phase::Starting) {
-                self.containers.change(id, |container| container.phase = Phase::Cancelling);
+            match self.model.executors.get(id).map(|executor| executor.status) {
+                Some(Status::Active) => self.model.set_status(id, Status::Asked),
+                Some(_) => drop(self.last_steps.insert(id, (mode, now))),
+                None => self.containers.change(id, |container| container.phase = Phase::Cancelling),
             }
         }
-        self.tell(Message::Release(Release { mode, executors, next_task: self.model.demand.next_task() }));
+        let next_task = self.model.demand.next_task();
+        match self.outbox.last_mut() {
+            _ if executors.is_empty() => {}
+            Some(Message::Release(last)) if (last.mode, last.next_task) == (mode, next_task) => {
+                last.executors.extend(executors)
+            }
+            _ => self.tell(Message::Release(Release { mode, executors, next_task })),
+        }
     }
 
     fn warn_of_cache(&mut self, now: Time) {

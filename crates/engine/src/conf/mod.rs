@@ -1,5 +1,6 @@
 //! An application's Spark configuration, read as Spark reads it.
 
+mod ceilings;
 mod profile;
 mod settings;
 
@@ -7,7 +8,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use profile::{Profile, ProfileRequest};
+pub use ceilings::Ceilings;
+pub use profile::{Profile, ProfileRequest, driver_shape};
 pub use settings::{Migration, Settings};
 
 use crate::time::Millis;
@@ -45,10 +47,12 @@ impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for SparkConf {
 impl SparkConf {
     /// Whether `key` bears on allocation. Other keys may hold secrets, so they are neither sent nor stored.
     pub fn is_relevant(key: &str) -> bool {
-        const PREFIXES: [&str; 15] = [
+        const PREFIXES: [&str; 19] = [
             "spark.apportion.",
             "spark.cores.max",
             "spark.decommission.",
+            "spark.driver.cores",
+            "spark.driver.memory",
             "spark.dynamicAllocation.",
             "spark.executor.cores",
             "spark.executor.instances",
@@ -58,8 +62,10 @@ impl SparkConf {
             "spark.executor.resource.",
             "spark.kubernetes.memoryOverheadFactor",
             "spark.memory.offHeap.",
+            "spark.shuffle.manager",
             "spark.shuffle.service.",
             "spark.storage.decommission.",
+            "spark.submit.deployMode",
             "spark.task.",
         ];
         key == "spark.master" || PREFIXES.iter().any(|prefix| key.starts_with(prefix))
@@ -71,6 +77,10 @@ impl SparkConf {
 
     pub fn set(&mut self, key: &str, value: &str) {
         self.0.insert(key.to_owned(), value.to_owned());
+    }
+
+    pub(crate) fn queue_timeout(&self) -> Result<Option<Millis>, ConfError> {
+        self.time("spark.apportion.queueTimeout", "s", Millis::from_secs(1))
     }
 
     fn invalid(&self, key: &str, problem: impl ToString) -> ConfError {

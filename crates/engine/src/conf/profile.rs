@@ -79,6 +79,18 @@ impl Profile {
     }
 }
 
+/// The container of a driver that runs on the cluster.
+pub fn driver_shape(conf: &SparkConf) -> Result<Option<Shape>, ConfError> {
+    if conf.get("spark.submit.deployMode") != Some("cluster") {
+        return Ok(None);
+    }
+    let heap = conf.mib("spark.driver.memory", "m")?.unwrap_or(1024);
+    let overhead = conf.mib("spark.driver.memoryOverhead", "m")?;
+    let overhead = overhead.map_or_else(|| default_overhead(conf, "driver", heap), Ok)?;
+    let cores = conf.count("spark.driver.cores", 1)?.unwrap_or(1);
+    Ok(Some(Shape { cores, memory_mib: heap + overhead, ..Shape::default() }))
+}
+
 fn amount_key(prefix: &str, name: &str) -> String {
     format!("{prefix}{name}.amount")
 }
@@ -103,7 +115,7 @@ fn memory(conf: &SparkConf, request: &mut BTreeMap<String, u32>) -> Result<(u64,
     let heap = size("memory", conf.mib("spark.executor.memory", "m")?).unwrap_or(1024);
     let overhead = match size("memoryOverhead", conf.mib("spark.executor.memoryOverhead", "m")?) {
         Some(overhead) => overhead,
-        None => default_overhead(conf, heap)?,
+        None => default_overhead(conf, "executor", heap)?,
     };
     let off_heap_enabled = conf.flag("spark.memory.offHeap.enabled", false)?;
     let off_heap = if off_heap_enabled { conf.mib("spark.memory.offHeap.size", "b")? } else { None };
@@ -112,15 +124,15 @@ fn memory(conf: &SparkConf, request: &mut BTreeMap<String, u32>) -> Result<(u64,
     Ok((heap, heap + overhead + off_heap + python))
 }
 
-fn default_overhead(conf: &SparkConf, heap: u64) -> Result<u64, ConfError> {
-    const FACTOR: &str = "spark.executor.memoryOverheadFactor";
+fn default_overhead(conf: &SparkConf, role: &str, heap: u64) -> Result<u64, ConfError> {
+    let factor_key = format!("spark.{role}.memoryOverheadFactor");
     // On Kubernetes, Spark leaves more room beside the heap for Python and R.
     let on_kubernetes = conf.get("spark.master").is_some_and(|master| master.starts_with("k8s"));
     let kubernetes_factor = conf.decimal("spark.kubernetes.memoryOverheadFactor")?.filter(|_| on_kubernetes);
-    let factor = conf.decimal(FACTOR)?.or(kubernetes_factor).unwrap_or(0.1);
+    let factor = conf.decimal(&factor_key)?.or(kubernetes_factor).unwrap_or(0.1);
     if !(0.0..=1000.0).contains(&factor) {
-        return Err(conf.invalid(FACTOR, "it must be between 0 and 1000"));
+        return Err(conf.invalid(&factor_key, "it must be between 0 and 1000"));
     }
-    let least = conf.mib("spark.executor.minMemoryOverhead", "m")?.unwrap_or(384);
+    let least = conf.mib(&format!("spark.{role}.minMemoryOverhead"), "m")?.unwrap_or(384);
     Ok(least.max((heap as f64 * factor) as u64))
 }

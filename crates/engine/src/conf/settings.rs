@@ -14,7 +14,7 @@ const UNBOUNDED: u32 = i32::MAX.unsigned_abs();
 /// What Spark starts on YARN and Kubernetes when nothing says how many.
 const DEFAULT_INSTANCES: u32 = 2;
 
-/// What a decommissioned executor hands over before it exits.
+/// What an executor can hand over to its peers before it leaves.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Migration {
     pub shuffle: bool,
@@ -41,7 +41,10 @@ pub struct Settings {
     pub shuffle_service: bool,
     /// The shuffle service also serves cached blocks that are on disk.
     pub service_serves_cache: bool,
+    /// The user has asked for executors to hand their data over whenever they leave.
     pub decommission: bool,
+    /// Among its tenant's applications, the highest is served first.
+    pub priority: i32,
 }
 
 impl Settings {
@@ -64,6 +67,7 @@ impl Settings {
             service_serves_cache: shuffle_service
                 && conf.flag("spark.shuffle.service.fetch.rdd.enabled", false)?,
             decommission: conf.flag("spark.decommission.enabled", false)?,
+            priority: conf.integer("spark.apportion.priority")?.unwrap_or(0),
         };
         if conf.flag("spark.dynamicAllocation.enabled", false)? {
             return fixed.with_dynamic_allocation(conf, remote_shuffle);
@@ -145,10 +149,14 @@ fn fixed_count(conf: &SparkConf) -> Result<u32, ConfError> {
 }
 
 impl Migration {
-    pub fn parse(conf: &SparkConf) -> Result<Self, ConfError> {
-        let on = conf.flag("spark.decommission.enabled", false)?
-            && conf.flag("spark.storage.decommission.enabled", false)?;
-        let shuffle = on && conf.flag("spark.storage.decommission.shuffleBlocks.enabled", true)?;
+    /// Unlike in Spark, it is on unless it is turned off. `by_default` is what the tenant says.
+    pub fn parse(conf: &SparkConf, by_default: bool) -> Result<Self, ConfError> {
+        let on = conf.flag("spark.decommission.enabled", by_default)?
+            && conf.flag("spark.storage.decommission.enabled", true)?;
+        // Only Spark's own shuffle manager is known to be able to.
+        let movable =
+            conf.get("spark.shuffle.manager").is_none_or(|name| name.to_ascii_lowercase().contains("sort"));
+        let shuffle = on && conf.flag("spark.storage.decommission.shuffleBlocks.enabled", movable)?;
         Ok(Self {
             shuffle,
             cache: on && conf.flag("spark.storage.decommission.rddBlocks.enabled", true)?,

@@ -1,7 +1,11 @@
 //! The engine: every application and the ledger, behind one set of inputs.
 
 mod admission;
+mod grace;
 mod recovery;
+mod reload;
+mod seats;
+mod sharing;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,9 +17,10 @@ use crate::ids::{AppId, ContainerId, ExecutorId};
 use crate::model::{Event, Snapshot};
 use crate::output::{Effect, Output, ReleaseMode};
 use crate::reasons::{EndReason, Exit, LaunchError};
-use crate::shares::Shares;
+use crate::resources::Resources;
+use crate::shares::{NodeId, Shares};
 use crate::status::{ApplicationStatus, TenantStatus};
-use crate::tenants::Tenants;
+use crate::tenants::{TenantSpec, Tenants};
 use crate::time::{Millis, Time};
 
 /// What the operator says of the cluster, beside its tenants.
@@ -50,7 +55,7 @@ impl Default for Options {
 /// Feed it with the `handle_*` methods, whose `now` must never go back. Then call [`Engine::poll_output`], and
 /// carry that output out before polling again. Call [`Engine::handle_deadline`] at [`Engine::poll_deadline`].
 /// Input about an application or container that it does not know is ignored.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Engine {
     options: Options,
     tenants: Tenants,
@@ -61,22 +66,41 @@ pub struct Engine {
     timers: BTreeSet<(Time, AppId)>,
     /// Applications that may have something to tell their drivers.
     touched: BTreeSet<AppId>,
+    seats: seats::Seats,
+    /// Applications that wait for promised room, the longest first.
+    promised: BTreeSet<(Time, AppId)>,
+    /// A promise may have become possible to keep.
+    room_freed: bool,
+    reservation: Option<sharing::Reservation>,
+    passed_over: BTreeMap<AppId, sharing::PassedOver>,
+    /// Nodes that really hold more than their cap, and when their grace period ends.
+    over_cap: BTreeMap<NodeId, Time>,
+    /// At each node, the room that guarantees below it are still owed after their grace period.
+    overdue: BTreeMap<NodeId, Resources>,
+    grace_check_at: Time,
     out: Output,
 }
 
 impl Engine {
     pub fn new(tenants: Tenants, options: Options) -> Self {
-        let (apps, by_resume_key, last_app, timers, touched, out) = Default::default();
         Self {
             options,
             shares: Shares::new(&tenants),
             tenants,
-            apps,
-            by_resume_key,
-            last_app,
-            timers,
-            touched,
-            out,
+            apps: HashMap::default(),
+            by_resume_key: HashMap::default(),
+            last_app: AppId::default(),
+            timers: BTreeSet::new(),
+            touched: BTreeSet::new(),
+            seats: seats::Seats::default(),
+            promised: BTreeSet::new(),
+            room_freed: false,
+            reservation: None,
+            passed_over: BTreeMap::new(),
+            over_cap: BTreeMap::new(),
+            overdue: BTreeMap::new(),
+            grace_check_at: Time::NEVER,
+            out: Output::default(),
         }
     }
 
@@ -85,14 +109,22 @@ impl Engine {
         let Some(app) = self.apps.get_mut(&id) else { return };
         let mut cx = Context { now, options: &self.options, out: &mut self.out };
         change(app, &mut cx);
-        let (used, asks) = app.settle(&mut cx);
-        self.shares.update(app.node, used, asks);
+        self.room_freed |= self.shares.update(app.node, app.settle(&mut cx));
         let wake_at = app.deadline(&cx);
         if wake_at != app.wake_at {
             self.timers.remove(&(std::mem::replace(&mut app.wake_at, wake_at), id));
             self.timers.extend((wake_at != Time::NEVER).then_some((wake_at, id)));
         }
         self.touched.insert(id);
+        match app.promised_since {
+            Some(since) if app.promised() == Resources::ZERO => {
+                app.promised_since = None;
+                self.promised.remove(&(since, id));
+                self.end_reservation_of(id);
+            }
+            Some(since) if !self.promised.contains(&(since, id)) => self.note_promised(since, id),
+            _ => {}
+        }
     }
 
     /// For what a driver says, which counts only while it is connected.
@@ -164,45 +196,64 @@ impl Engine {
     }
 
     pub fn poll_deadline(&self) -> Option<Time> {
-        self.timers.first().map(|&(deadline, _)| deadline)
+        let apps = self.timers.first().map(|&(deadline, _)| deadline);
+        let grace =
+            Some(self.grace_check_at).filter(|_| !self.promised.is_empty() || !self.over_cap.is_empty());
+        [apps, grace, self.reservation.map(|reserved| reserved.until)]
+            .into_iter()
+            .flatten()
+            .min()
+            .filter(|&at| at != Time::NEVER)
     }
 
     pub fn handle_deadline(&mut self, now: Time) {
         while let Some(&(_, app)) = self.timers.first().filter(|&&(deadline, _)| deadline <= now) {
             self.change(now, app, |app, cx| app.handle_deadline(cx));
         }
+        self.expire_reservation(now);
+        self.enforce_grace_periods(now);
     }
 
-    /// Shares out free room, and returns all that there is to do.
+    /// Shares out the cluster, and returns all that there is to do.
     pub fn poll_output(&mut self, now: Time) -> Output {
         self.handle_deadline(now);
-        while let Some((app, size)) = self.shares.next() {
-            self.change(now, app, |app, cx| app.grant(cx, size));
+        let over: Vec<_> = self
+            .touched
+            .iter()
+            .copied()
+            .filter(|id| self.apps.get(id).is_some_and(|app| app.is_over()))
+            .collect();
+        over.iter().for_each(|&id| self.forget(now, id));
+        if !over.is_empty() {
+            self.fill_seats(now);
         }
-        for id in std::mem::take(&mut self.touched) {
+        self.share_out(now);
+        while let Some(id) = self.touched.pop_first() {
             let Some(app) = self.apps.get_mut(&id) else { continue };
             app.flush(&mut Context { now, options: &self.options, out: &mut self.out }, &self.shares);
-            if app.is_over() {
-                self.shares.remove_application(app.node);
-                self.by_resume_key.remove(&app.registration.resume_key);
-                self.apps.remove(&id);
-                self.out.effects.push(Effect::Forget(id));
-            }
         }
         std::mem::take(&mut self.out)
     }
 
+    fn forget(&mut self, now: Time, id: AppId) {
+        let Some(mut app) = self.apps.remove(&id) else { return };
+        app.flush(&mut Context { now, options: &self.options, out: &mut self.out }, &self.shares);
+        self.shares.remove_application(app.node);
+        self.by_resume_key.remove(&app.registration.resume_key);
+        self.passed_over.remove(&id);
+        self.unseat(&app.registration, app.model.settings.priority, id);
+        self.out.effects.push(Effect::Forget(id));
+    }
+
     /// The cluster first, and each tenant before its children.
     pub fn tenant_statuses(&self) -> Vec<TenantStatus> {
-        let used = |name| self.shares.dimensions().amounts(self.shares.used(self.shares.nearest(name)));
-        let specs = self.tenants.iter();
-        specs
-            .map(|spec| TenantStatus {
-                name: spec.name.clone(),
-                used: used(&spec.name),
-                max: spec.max.clone(),
-            })
-            .collect()
+        let status = |spec: &TenantSpec| TenantStatus {
+            name: spec.name.clone(),
+            used: self.shares.dimensions().amounts(self.shares.totals(self.shares.tenant(&spec.name)).used),
+            guaranteed: spec.guaranteed.clone(),
+            max: spec.max.clone(),
+        };
+        self.tenants.iter().map(|tenant| status(&tenant.spec)).collect()
     }
 
     /// Oldest first.

@@ -39,10 +39,20 @@ impl Engine {
     /// Charges all that may still exist. Call it before any driver is heard, and follow it with a listing.
     pub fn handle_recovery(&mut self, now: Time, recovered: Recovered) -> Result<(), Refusal> {
         self.last_app = recovered.last_app;
-        let dimensions = self.shares.dimensions().clone();
+        let mut tenants = self.tenants.clone();
+        recovered.applications.iter().for_each(|stored| tenants.keep(&stored.registration.tenant, None));
+        self.rebuild(now, tenants, &[]);
+
+        let (dimensions, mut idle) = (self.shares.dimensions().clone(), Vec::new());
         for stored in recovered.applications {
             let parsed = Parsed::new(&stored.registration)?;
-            self.insert(now, stored.id, stored.registration, parsed);
+            let app = self.new_application(now, stored.id, stored.registration, parsed)?;
+            self.insert(app);
+            if stored.containers.is_empty() && stored.charges.is_empty() {
+                idle.push(stored.id);
+            } else {
+                self.seat(now, stored.id, true);
+            }
             self.change(now, stored.id, |app, cx| {
                 app.mark_recovered(now);
                 app.containers.last_id = stored.last_executor;
@@ -64,6 +74,7 @@ impl Engine {
                 }
             });
         }
+        idle.into_iter().for_each(|app| self.seat(now, app, false));
         Ok(())
     }
 }

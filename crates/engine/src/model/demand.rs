@@ -18,7 +18,7 @@ pub struct Load {
     pub unschedulable_stages: u32,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct OpenStage {
     spec: Stage,
     /// Indexes that are not pending. Grows with the highest one, so a stage that waits costs nothing.
@@ -64,7 +64,7 @@ struct Running {
     profile: ProfileId,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Demand {
     stages: HashMap<StageAttempt, OpenStage>,
     /// By identity, so that a late or repeated event cannot make a count drift.

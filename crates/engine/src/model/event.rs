@@ -120,7 +120,7 @@ pub enum Status {
     Active,
     /// We asked the driver to let it go, and have no answer yet.
     Asked,
-    /// It takes no new task, and exits once its tasks have ended and its blocks have moved.
+    /// It takes no new task, and goes once its tasks have ended and its blocks have moved.
     Draining,
     /// The driver has let it go.
     Released,

@@ -17,7 +17,7 @@ struct HeldShuffle {
     tracked: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Executor {
     pub profile: ProfileId,
     pub status: Status,
@@ -43,8 +43,9 @@ impl Executor {
         self.cache.keys().copied()
     }
 
-    pub fn cached_blocks(&self) -> usize {
-        self.cache.values().map(HashSet::len).sum()
+    /// A rough measure of how much it would have to hand over.
+    pub fn data(&self) -> usize {
+        self.shuffles.len() + self.cache.values().map(HashSet::len).sum::<usize>()
     }
 
     pub fn has_cache(&self) -> bool {
@@ -138,7 +139,7 @@ impl Headcount {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Executors {
     by_id: HashMap<ExecutorId, Executor>,
     counts: BTreeMap<ProfileId, Headcount>,

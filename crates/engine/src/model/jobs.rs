@@ -14,7 +14,7 @@ pub struct StageOutput {
     jobs: u32,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Jobs {
     running: HashMap<JobId, Vec<ShuffleStage>>,
     outputs: HashMap<StageId, StageOutput>,

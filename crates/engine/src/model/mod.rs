@@ -32,7 +32,7 @@ pub enum Signal {
     Drained,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Model {
     pub settings: Settings,
     pub profiles: BTreeMap<ProfileId, Profile>,
@@ -54,6 +54,15 @@ impl Model {
 
     pub fn holds_checkpoint(&self, executor: &Executor) -> bool {
         executor.cached_rdds().any(|rdd| self.checkpoints.contains(&rdd))
+    }
+
+    pub fn has_checkpoints(&self) -> bool {
+        !self.checkpoints.is_empty()
+    }
+
+    /// Whether losing the executor would lose work. `needed` is [`Jobs::needed_shuffles`].
+    pub fn holds_needed(&self, executor: &Executor, needed: &HashSet<ShuffleId>) -> bool {
+        executor.shuffles().any(|shuffle| needed.contains(&shuffle)) || self.holds_checkpoint(executor)
     }
 
     /// How many executors of `profile` a barrier stage needs at once, or 0.

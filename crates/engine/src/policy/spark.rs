@@ -19,7 +19,7 @@ struct Ramp {
     step: u32,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct SparkPolicy {
     origin: Time,
     /// The earliest tick that has not run.

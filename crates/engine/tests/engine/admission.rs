@@ -1,7 +1,7 @@
 //! What an application hears when it starts.
 
 use apportion_engine::reasons::{EndReason, Warning};
-use apportion_engine::{Engine, Options, Time};
+use apportion_engine::{Arrival, Engine, Options, Time};
 
 use crate::driver::tasks;
 use crate::world::{World, application, attached, tenant};
@@ -54,13 +54,14 @@ fn every_refusal_names_the_setting_to_change() {
 fn the_shuffle_service_is_refused_where_the_adapters_hosts_have_none() {
     let mut engine = Engine::new(World::of(1).tenants, Options::default());
     let settings = "spark.shuffle.service.enabled=true";
-    let refusal = engine.handle_hello(Time(0), application("etl", settings), false).unwrap_err().to_string();
+    let refusal =
+        engine.handle_hello(Time(0), application("etl", settings), Arrival::NEW).unwrap_err().to_string();
     assert!(
         refusal.contains("shuffleTracking.enabled") && refusal.contains("spark.decommission.enabled"),
         "{refusal}"
     );
     assert!(
-        engine.handle_hello(Time(0), attached("etl", settings), false).is_ok(),
+        engine.handle_hello(Time(0), attached("etl", settings), Arrival::NEW).is_ok(),
         "its own cluster may have one"
     );
 }

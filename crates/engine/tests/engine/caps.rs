@@ -1,6 +1,7 @@
 //! Caps, and how room is shared when it is short.
 
 use apportion_engine::Millis;
+use apportion_engine::reasons::Wait;
 
 use crate::driver::{Work, tasks};
 use crate::world::{World, application, tenant};
@@ -65,10 +66,7 @@ fn a_leaving_executor_is_charged_until_it_is_gone() {
 
     let second = world.run("", tasks(1, 1));
     world.pass(19);
-    assert_eq!(
-        (world.holds(second), world.waits_because(second).as_str()),
-        (0, "the cluster's max of 1 executor is reached")
-    );
+    assert_eq!((world.holds(second), world.status(second).wait), (0, Some(Wait::HandOver(1))));
     world.pass(1);
     assert_eq!(world.holds(second), 1);
 }

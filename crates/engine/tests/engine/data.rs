@@ -1,6 +1,6 @@
 //! A release loses no work.
 
-use apportion_engine::model::{Event, Status};
+use apportion_engine::model::Event;
 use apportion_engine::output::{Effect, Message};
 use apportion_engine::*;
 
@@ -59,8 +59,11 @@ fn with_fallback_storage_even_the_last_holder_is_drained() {
         &format!("{MIGRATION} spark.storage.decommission.fallbackStorage.path=s3a://b/"),
         tasks(1, 1).writing(1),
     );
-    world.pass_until(|world| world.status(app).leaving == 1);
-    assert_eq!(world.driver(app).executors[&ExecutorId(1)].status, Status::Draining);
+    world.pass(60);
+    assert_eq!(
+        (world.launches_of(app).len(), world.holds(app), world.driver(app).lost_shuffles.len()),
+        (1, 0, 0)
+    );
 }
 
 #[test]
@@ -88,14 +91,15 @@ fn an_open_sql_execution_keeps_its_shuffles_between_its_jobs() {
 }
 
 #[test]
-fn a_running_job_keeps_the_shuffle_that_it_reads_even_when_tracking_is_off() {
+fn a_running_job_keeps_the_shuffle_that_it_reads_when_neither_tracking_nor_migration_would() {
     let mut world = World::of(4);
-    let settings = "executorIdleTimeout=20s shuffleTracking.enabled=false spark.decommission.enabled=true";
+    let settings = "executorIdleTimeout=20s shuffleTracking.enabled=false spark.decommission.enabled=true \
+ spark.storage.decommission.enabled=false";
     let app = world.run(settings, tasks(8, 10).writing(1));
     world.pass_until_done(app);
     world.submit(app, tasks(1, 600).reading(1));
     world.pass(500);
-    assert_eq!(world.holds(app), 4, "without spark.storage.decommission.enabled, Spark migrates nothing");
+    assert_eq!(world.holds(app), 4);
 }
 
 #[test]
@@ -161,15 +165,15 @@ fn a_task_that_lands_while_a_release_is_in_flight_keeps_its_executor() {
 #[test]
 fn cancelling_a_container_that_has_just_registered_is_as_safe() {
     let mut world = World::of(1);
-    world.start_latency = Millis::from_secs(20);
+    world.start_latency = Millis::FOREVER;
     let app = world.run("", tasks(1, 100));
     world.pass(2);
     world.driver(app).cancel_jobs();
     world.pass(1);
     let release = release_in_flight(&mut world);
 
+    world.driver(app).register(ExecutorId(1), ProfileId::DEFAULT);
     world.submit(app, tasks(1, 100));
-    world.pass_until(|world| world.status(app).running_tasks == 1);
     world.deliver(app, release);
     world.pass_until_done(app);
     assert_eq!((world.launches_of(app).len(), world.driver(app).killed_tasks), (1, 0));

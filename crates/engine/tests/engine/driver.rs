@@ -43,8 +43,8 @@ pub struct SimExecutor {
     pub profile: ProfileId,
     pub slots: u32,
     pub status: Status,
-    /// It exits by itself when its tasks have ended.
-    decommissioned: bool,
+    cordoned: bool,
+    migrating: bool,
     pub shuffles: BTreeSet<ShuffleId>,
     pub blocks: BTreeSet<(RddId, u32)>,
     last_task: Option<TaskId>,
@@ -79,8 +79,12 @@ pub struct Driver {
     pub losses: Vec<Exit>,
     pub ended: Option<EndReason>,
     pub killed_tasks: u32,
+    /// A task was killed, or a running job's shuffle was lost.
+    pub lost_work: bool,
     pub lost_shuffles: BTreeSet<ShuffleId>,
     pub lost_blocks: usize,
+    pub releases: usize,
+    pub admitted: bool,
 }
 
 impl Driver {
@@ -134,6 +138,9 @@ impl Driver {
     /// The executor is gone, with all that it held.
     pub fn lose(&mut self, id: ExecutorId) {
         let Some(executor) = self.executors.remove(&id) else { return };
+        let needed: BTreeSet<_> =
+            self.jobs.values().flat_map(|open| &open.job.shuffles).map(|s| s.shuffle).collect();
+        self.lost_work |= !executor.shuffles.is_disjoint(&needed) || self.tasks_on(id) > 0;
         self.lost_shuffles.extend(executor.shuffles);
         self.lost_blocks += executor.blocks.len();
         for (_, (task, _)) in self.running.extract_if(.., |_, (task, _)| task.executor == id) {
@@ -157,7 +164,7 @@ impl Driver {
         for (_, (task, _)) in self.running.extract_if(.., |_, (_, end)| *end <= now).collect::<Vec<_>>() {
             self.finish(task);
         }
-        self.complete_decommissions();
+        self.migrate();
         for id in self.jobs.keys().copied().collect::<Vec<_>>() {
             let open = &self.jobs[&id];
             let usable = self
@@ -202,13 +209,11 @@ impl Driver {
         }
     }
 
-    /// As in Spark, blocks go to any executor that is not decommissioned, and are lost if there is none.
-    fn complete_decommissions(&mut self) {
-        let finished = |(&id, e): (&ExecutorId, &SimExecutor)| {
-            (e.decommissioned && self.tasks_on(id) == 0).then_some(id)
-        };
-        for id in self.executors.iter().filter_map(finished).collect::<Vec<_>>() {
-            let peer = self.executors.iter().rev().find(|(_, e)| !e.decommissioned).map(|(&id, _)| id);
+    /// As in Spark, blocks go to any executor that is not cordoned, even one that is about to stop.
+    fn migrate(&mut self) {
+        let migrating = self.executors.iter().filter(|(_, e)| e.migrating && e.status == Status::Draining);
+        for id in migrating.map(|(&id, _)| id).collect::<Vec<_>>() {
+            let peer = self.executors.iter().rev().find(|(_, e)| !e.cordoned).map(|(&id, _)| id);
             if let Some(peer) = peer {
                 let from = self.executors.get_mut(&id).unwrap();
                 let (shuffles, blocks) =
@@ -219,10 +224,14 @@ impl Driver {
                 let to = self.executors.get_mut(&peer).unwrap();
                 to.shuffles.extend(shuffles);
                 to.blocks.extend(blocks);
+            } else if self.registration.conf.get("spark.storage.decommission.fallbackStorage.path").is_some()
+            {
+                self.executors.get_mut(&id).unwrap().shuffles.clear();
+            } else {
+                continue;
             }
-            if !self.exiting.contains(&id) {
-                self.exiting.push(id);
-            }
+            self.executors.get_mut(&id).unwrap().status = Status::Released;
+            self.exiting.push(id);
         }
     }
 
@@ -237,14 +246,16 @@ impl Driver {
         self.grant.starting.retain(|id| !accepted.contains(id));
         for id in &accepted {
             let Some(executor) = self.executors.get_mut(id) else { continue };
-            executor.decommissioned |= release.mode == ReleaseMode::Decommission;
-            if release.mode == ReleaseMode::IfIdle {
-                executor.status = Status::Released;
-                self.exiting.push(*id);
-            } else {
-                executor.status = Status::Draining;
+            match release.mode {
+                ReleaseMode::Cordon => (executor.status, executor.cordoned) = (Status::Draining, true),
+                ReleaseMode::Migrate => executor.migrating = true,
+                ReleaseMode::IfIdle | ReleaseMode::Kill => {
+                    executor.status = Status::Released;
+                    self.exiting.push(*id);
+                }
             }
         }
+        self.releases += accepted.len();
         (accepted, declined)
     }
 

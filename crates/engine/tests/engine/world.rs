@@ -14,7 +14,11 @@ use apportion_engine::*;
 use crate::driver::{Driver, Work};
 
 pub fn tenant<const N: usize>(name: &str, max: [(&str, u64); N]) -> TenantSpec {
-    TenantSpec { name: name.to_owned(), max: max.into() }
+    TenantSpec { max: max.into(), ..TenantSpec::named(name) }
+}
+
+pub fn guaranteed(name: &str, executors: u64) -> TenantSpec {
+    TenantSpec { guaranteed: [("executors", executors)].into(), ..TenantSpec::named(name) }
 }
 
 /// Dynamic allocation is on unless `settings` say otherwise. A key with no `spark.` in front is one of its keys.
@@ -65,12 +69,16 @@ pub struct World {
     /// When each launch was asked of the cluster manager.
     pub launched: Vec<(Time, ContainerId)>,
     stored: Recovered,
+    tolerated: BTreeMap<(String, String), u64>,
     last_attached_executor: u32,
 }
 
 impl World {
     pub fn new<const N: usize>(cluster_max: [(&str, u64); N], tenants: Vec<TenantSpec>) -> Self {
-        let tenants = Tenants::new(cluster_max.into(), tenants).unwrap();
+        Self::with(Tenants::new(tenant("", cluster_max), tenants).unwrap())
+    }
+
+    pub fn with(tenants: Tenants) -> Self {
         Self {
             engine: Engine::new(tenants.clone(), Options { shuffle_service: true, ..Options::default() }),
             tenants,
@@ -82,6 +90,7 @@ impl World {
             stop_latency: Millis::from_secs(1),
             launched: Vec::new(),
             stored: Recovered::default(),
+            tolerated: BTreeMap::new(),
             last_attached_executor: 0,
         }
     }
@@ -91,9 +100,24 @@ impl World {
         Self::new([("executors", executors)], vec![tenant("etl", [])])
     }
 
-    pub fn try_start(&mut self, mut registration: Registration) -> Result<AppId, Refusal> {
+    pub fn try_start(&mut self, registration: Registration) -> Result<AppId, Refusal> {
+        self.arrive(registration, Arrival::NEW)
+    }
+
+    /// As `apportion submit` does before it starts a driver.
+    pub fn enqueue(&mut self, registration: Registration) -> AppId {
+        self.arrive(registration, Arrival::Queue).unwrap()
+    }
+
+    pub fn start_from_queue(&mut self, ticket: AppId) -> AppId {
+        let registration = self.drivers[&ticket].registration.clone();
+        let ticket_key = Some(registration.resume_key.clone());
+        self.arrive(registration, Arrival::New { ticket_key }).unwrap()
+    }
+
+    fn arrive(&mut self, mut registration: Registration, arrival: Arrival) -> Result<AppId, Refusal> {
         registration.resume_key = format!("key-{}", self.drivers.len());
-        let app = self.engine.handle_hello(self.now, registration.clone(), false)?;
+        let app = self.engine.handle_hello(self.now, registration.clone(), arrival.clone())?;
         let mut driver = Driver::default();
         driver.shapes.insert(ProfileId::DEFAULT, Profile::default_of(&registration.conf).unwrap().shape);
         (driver.registration, driver.connected) = (registration, true);
@@ -108,7 +132,11 @@ impl World {
 
     /// Starts an application of the tenant `etl` with one job.
     pub fn run(&mut self, settings: &str, work: Work) -> AppId {
-        let app = self.start(application("etl", settings));
+        self.run_in("etl", settings, work)
+    }
+
+    pub fn run_in(&mut self, tenant: &str, settings: &str, work: Work) -> AppId {
+        let app = self.start(application(tenant, settings));
         self.submit(app, work);
         app
     }
@@ -168,7 +196,14 @@ impl World {
     }
 
     pub fn reconnect(&mut self, app: AppId) -> Result<(), Refusal> {
-        assert_eq!(self.engine.handle_hello(self.now, self.drivers[&app].registration.clone(), true)?, app);
+        assert_eq!(
+            self.engine.handle_hello(
+                self.now,
+                self.drivers[&app].registration.clone(),
+                Arrival::Returning
+            )?,
+            app
+        );
         self.driver(app).connected = true;
         self.send_snapshot(app);
         Ok(())
@@ -186,6 +221,28 @@ impl World {
             &self.containers.keys().copied().filter(managed).collect(),
         );
         self.settle();
+    }
+
+    /// Returns how many executors each application loses by it.
+    pub fn reload<const N: usize>(
+        &mut self,
+        cluster_max: [(&str, u64); N],
+        tenants: Vec<TenantSpec>,
+    ) -> Vec<(AppId, u32)> {
+        let tenants = Tenants::new(tenant("", cluster_max), tenants).unwrap();
+        self.tenants = tenants.clone();
+        // A lowered cap is passed until its excess has drained, but what passes it must only fall.
+        let uses = |spec: &TenantSpec| {
+            spec.max
+                .0
+                .keys()
+                .map(|r| ((spec.name.clone(), r.clone()), self.real_use(&spec.name, r)))
+                .collect::<Vec<_>>()
+        };
+        self.tolerated = tenants.iter().flat_map(|tenant| uses(&tenant.spec)).collect();
+        let losses = self.engine.handle_reload(self.now, tenants, Options::default());
+        self.settle();
+        losses.into_iter().map(|(app, executors)| (app.id, executors)).collect()
     }
 
     /// The coordinator stores its next decisions, and dies before it acts on them.
@@ -378,6 +435,7 @@ impl World {
         let Some(driver) = self.drivers.get_mut(&app).filter(|driver| driver.connected) else { return };
         match message {
             Message::Welcome { default_parallelism } => driver.default_parallelism = default_parallelism,
+            Message::Admitted => driver.admitted = true,
             Message::Grant(grant) => {
                 assert!(grant.generation > driver.grant.generation);
                 self.engine.handle_grant_applied(self.now, app, grant.generation);
@@ -445,11 +503,17 @@ impl World {
         shapes.map(|shape| amount(shape, resource)).sum()
     }
 
-    fn check_caps(&self) {
-        for spec in self.tenants.iter() {
+    fn check_caps(&mut self) {
+        for spec in self.tenants.iter().map(|tenant| &tenant.spec) {
             for (resource, &max) in &spec.max.0 {
                 let used = self.real_use(&spec.name, resource);
-                assert!(used <= max, "{:?} has {used} {resource}, above its max of {max}", spec.name);
+                let tolerated = self.tolerated.entry((spec.name.clone(), resource.clone())).or_default();
+                assert!(
+                    used <= max.max(*tolerated),
+                    "{:?} has {used} {resource}, above its max of {max}",
+                    spec.name
+                );
+                *tolerated = used.min(*tolerated);
             }
         }
     }

@@ -16,7 +16,7 @@ final class Hello {
         .put("applicationId", sc.applicationId())
         .put("attemptId", sc.applicationAttemptId().isDefined() ? sc.applicationAttemptId().get() : "")
         .put("name", sc.appName())
-        .put("user", sc.sparkUser())
+        .put("user", conf.get("spark.apportion.user", sc.sparkUser()))
         .put("tenant", conf.get("spark.apportion.tenant", ""))
         .put("resumeToken", UUID.randomUUID().toString())
         .put("remoteShuffle", remoteShuffle(sc));

@@ -24,6 +24,7 @@ final class Releases {
   private final Cluster cluster;
   private final Reporter reporter;
   private final Sender sender;
+  private final Migrations migrations;
 
   Releases(SparkContext sc, Cluster cluster, Reporter reporter, Sender sender) {
     scheduler = (TaskSchedulerImpl) sc.taskScheduler();
@@ -31,6 +32,7 @@ final class Releases {
     this.cluster = cluster;
     this.reporter = reporter;
     this.sender = sender;
+    migrations = new Migrations(sc, executor -> kill(Collections.singletonList(executor), false));
   }
 
   ObjectNode answer(JsonNode release) throws InterruptedException {
@@ -41,8 +43,12 @@ final class Releases {
     if (mode.equals("RELEASE_MODE_IF_IDLE")) {
       asked.stream().filter(cluster::cancelStart).forEach(accepted::add);
       accepted.addAll(releaseIfIdle(asked, release.path("nextTask").asLong()));
-    } else if (mode.equals("RELEASE_MODE_DECOMMISSION")) {
-      accepted.addAll(decommission(asked));
+    } else if (mode.equals("RELEASE_MODE_CORDON")) {
+      accepted.addAll(cordon(asked));
+    } else if (mode.equals("RELEASE_MODE_MIGRATE")) {
+      asked.stream().filter(migrations::start).forEach(accepted::add);
+    } else if (mode.equals("RELEASE_MODE_KILL")) {
+      accepted.addAll(kill(asked, true));
     }
     ObjectNode answer = Json.object().put("mode", mode);
     asked.forEach(id -> answer.withArray(accepted.contains(id) ? "accepted" : "declined").add(Integer.parseInt(id)));
@@ -60,15 +66,19 @@ final class Releases {
         if (justBusy != null) {
           List<String> idle = new ArrayList<>(asked);
           idle.removeIf(id -> justBusy.contains(id) || reporter.lastTaskOn(id) >= nextTask || !isRegistered(id));
-          // Neither lowers the requested total nor forces: Spark skips any that is running a task.
-          return idle.isEmpty()
-              ? idle
-              : Internals.list(Internals.call(backend, "killExecutors", Internals.seq(idle), false, false, false));
+          return kill(idle, false);
         }
       }
       Thread.sleep(PAUSE_MS);
     }
     return Collections.emptyList();
+  }
+
+  /** Neither lowers the requested total nor counts a task as failed. Unless forced, Spark skips any that is busy. */
+  private List<String> kill(List<String> executors, boolean force) {
+    return executors.isEmpty()
+        ? executors
+        : Internals.list(Internals.call(backend, "killExecutors", Internals.seq(executors), false, false, force));
   }
 
   private boolean isRegistered(String id) {
@@ -88,10 +98,14 @@ final class Releases {
     return executors;
   }
 
-  /** All in one call, so that none of them is chosen as a peer for another's blocks. */
-  private List<String> decommission(List<String> asked) {
+  /**
+   * Spark gives them no new task and no block of another's. It believes that they have decommissioned themselves,
+   * so it tells them nothing, and they stay up.
+   */
+  private List<String> cordon(List<String> asked) {
     ExecutorDecommissionInfo why = new ExecutorDecommissionInfo("released by Apportion", Option.empty());
-    Object executors = asked.stream().filter(this::isRegistered).map(id -> new Tuple2<>(id, why)).toArray(Tuple2<?, ?>[]::new);
-    return Internals.list(Internals.call(backend, "decommissionExecutors", executors, false, false));
+    Object executors =
+        asked.stream().filter(this::isRegistered).map(id -> new Tuple2<>(id, why)).toArray(Tuple2<?, ?>[]::new);
+    return Internals.list(Internals.call(backend, "decommissionExecutors", executors, false, true));
   }
 }

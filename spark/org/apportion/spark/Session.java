@@ -167,7 +167,7 @@ final class Session {
     sc.stopInNewThread();
   }
 
-  private static void sleep(long millis) {
+  static void sleep(long millis) {
     try {
       Thread.sleep(millis);
     } catch (InterruptedException e) {

@@ -63,10 +63,10 @@ final class Snapshot {
     // After the stages and executors, so that no profile of theirs is missing.
     snapshot.readProfiles();
     snapshot.readJobs();
-    List<Integer> shuffles = snapshot.readShuffles();
+    Set<Integer> shuffles = snapshot.readShuffles();
     snapshot.readCache();
     // A lost event may have tied any shuffle to any execution.
-    executions.open(eventsWereLost ? shuffles : Collections.emptyList()).forEach((id, needed) ->
+    executions.open(eventsWereLost ? shuffles : Collections.emptySet()).forEach((id, needed) ->
         snapshot.addWork("executions", Json.withNumbers(Json.object().put("id", id), "shuffles", needed)));
     barriers.waiting().forEach(stage -> snapshot.addWork("waitingBarriers", stage));
     snapshot.endChunk(false);
@@ -211,10 +211,17 @@ final class Snapshot {
   }
 
   /** Returns their ids. */
-  private List<Integer> readShuffles() {
-    List<Integer> ids = new ArrayList<>();
+  private Set<Integer> readShuffles() {
+    Map<Integer, Set<Integer>> shuffles = shuffleHolders(sc);
+    shuffles.forEach((id, holders) -> add("shuffles", Json.withNumbers(Json.object().put("id", id), "executors", holders)));
+    return shuffles.keySet();
+  }
+
+  /** The executors that hold each shuffle's files. */
+  static Map<Integer, Set<Integer>> shuffleHolders(SparkContext sc) {
+    Map<Integer, Set<Integer>> shuffles = new HashMap<>();
     if (Hello.remoteShuffle(sc)) {
-      return ids;
+      return shuffles;
     }
     Object statuses = ((MapOutputTrackerMaster) sc.env().mapOutputTracker()).shuffleStatuses();
     for (Tuple2<Integer, ShuffleStatus> shuffle : Internals.<Tuple2<Integer, ShuffleStatus>>list(statuses)) {
@@ -223,10 +230,9 @@ final class Snapshot {
         holders.add(output == null ? -1 : Internals.executorNumber(output.location().executorId()));
       }
       holders.remove(-1);
-      ids.add(shuffle._1());
-      add("shuffles", Json.withNumbers(Json.object().put("id", shuffle._1()), "executors", holders));
+      shuffles.put(shuffle._1(), holders);
     }
-    return ids;
+    return shuffles;
   }
 
   private void readCache() {

@@ -2,6 +2,8 @@ package org.apportion.spark;
 
 import org.apache.spark.SparkConf;
 import org.apache.spark.SparkContext;
+import org.apache.spark.resource.ResourceProfile;
+import org.apache.spark.resource.ResourceProfile$;
 import org.apache.spark.resource.ResourceProfileManager;
 import org.apache.spark.scheduler.TaskSchedulerImpl;
 
@@ -23,9 +25,22 @@ final class Takeover {
     // Left unset, a standalone executor takes all of its worker's cores, and could not be charged beforehand.
     if (sc.master().startsWith("spark") && !sc.conf().contains("spark.executor.cores")) {
       sc.conf().set("spark.executor.cores", Long.toString(coresForOneTask(sc.conf())));
+      rebuildDefaultProfile(sc);
     }
     SparkConf conf = sc.conf().clone();
     return conf.contains(USERS_DYNAMIC) ? conf.set(DYNAMIC, conf.get(USERS_DYNAMIC)) : conf;
+  }
+
+  /** Spark may have built it before any plugin ran, and the Master sizes executors by it. */
+  private static void rebuildDefaultProfile(SparkContext sc) {
+    ResourceProfileManager profiles = sc.resourceProfileManager();
+    if (profiles != null) {
+      ResourceProfile$.MODULE$.clearDefaultProfile();
+      ResourceProfile profile = ResourceProfile$.MODULE$.getOrCreateDefaultProfile(sc.conf());
+      Internals.set(profiles, ResourceProfileManager.class, "defaultProfile", profile);
+      Object byId = Internals.get(profiles, ResourceProfileManager.class, "resourceProfileIdToResourceProfile");
+      Internals.call(byId, "put", profile.id(), profile);
+    }
   }
 
   private static long coresForOneTask(SparkConf conf) {

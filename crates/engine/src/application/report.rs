@@ -1,0 +1,125 @@
+//! What an application's driver is told, and what people are shown.
+
+use super::{Application, Context, Link};
+use crate::output::{Effect, Grant, Message};
+use crate::reasons::Wait;
+use crate::shares::Shares;
+use crate::status::{ApplicationStatus, State};
+use crate::time::Time;
+
+impl Application {
+    fn wait(&self, now: Time, shares: &Shares) -> Option<Wait> {
+        match self.link {
+            Link::Absent { .. } => return Some(Wait::DriverAbsent),
+            Link::Returning | Link::Admitted { .. } | Link::Ended => return None,
+            Link::Connected | Link::Queued { .. } => {}
+        }
+        self.unseated.clone().or_else(|| {
+            self.pools.iter().find_map(|(&profile, pool)| {
+                let (executors, max) = (self.model.gang(profile), self.most());
+                if executors > max {
+                    return Some(Wait::GangAboveMax { executors, max });
+                }
+                if pool.promised > 0 {
+                    return Some(Wait::HandOver(pool.promised));
+                }
+                let supply = self.supply(profile, pool);
+                if supply >= self.wanted(profile) {
+                    return None;
+                }
+                if let Some(reason) = pool.backoff.hold(now, self.containers.starting_count(profile)) {
+                    return Some(Wait::Backoff(reason.to_owned()));
+                }
+                Some(match shares.wait(self.node, self.size_of(pool, self.ask(now, profile, pool)))? {
+                    Wait::AtCap(cap) if executors > supply => Wait::Gang { executors, cap },
+                    wait => wait,
+                })
+            })
+        })
+    }
+
+    /// Sends what has gathered for the driver. However often the grant has changed, it goes once.
+    pub fn flush(&mut self, cx: &mut Context, shares: &Shares) {
+        self.pools.values_mut().for_each(|pool| pool.candidates = None);
+        let mut messages = std::mem::take(&mut self.outbox);
+        if let Some(grant) = self.changed_grant(cx.now, shares) {
+            // Before any release, or an attached application would replace the executors that it gives up.
+            let first_release = messages.iter().position(|message| matches!(message, Message::Release(_)));
+            messages.insert(first_release.unwrap_or(messages.len()), Message::Grant(grant));
+        }
+        if !self.lost.is_empty() {
+            messages.push(Message::Lost(std::mem::take(&mut self.lost)));
+        }
+        cx.out.effects.extend(messages.into_iter().map(|message| Effect::Tell(self.id, message)));
+    }
+
+    fn changed_grant(&mut self, now: Time, shares: &Shares) -> Option<Grant> {
+        if !matches!(self.link, Link::Connected | Link::Queued { .. }) {
+            return None;
+        }
+        let starting = self.pools.keys().flat_map(|&profile| self.containers.starting(profile));
+        let mut grant = Grant {
+            generation: self.generation,
+            executors: self
+                .pools
+                .iter()
+                .map(|(&profile, pool)| (profile, self.granted(profile, pool)))
+                .collect(),
+            starting: starting.map(|(id, _)| id).collect(),
+            wait: self.wait(now, shares),
+        };
+        let unacknowledged = self.pools.values().any(|pool| pool.allowance.awaits(self.next_generation()));
+        if self.sent.as_ref() == Some(&grant) && !unacknowledged {
+            return None;
+        }
+        self.generation += 1;
+        grant.generation = self.generation;
+        self.sent = Some(grant.clone());
+        Some(grant)
+    }
+
+    /// How many executors it will hold once every hand-over is complete.
+    pub fn entitled_executors(&self) -> u32 {
+        self.pools.iter().map(|(&profile, pool)| self.entitled(profile, pool)).sum()
+    }
+
+    pub fn status(&self, now: Time, shares: &Shares) -> ApplicationStatus {
+        let who = &self.registration;
+        let mut status = ApplicationStatus {
+            id: self.id,
+            spark_id: who.spark_id.clone(),
+            name: who.name.clone(),
+            user: who.user.clone(),
+            tenant: who.tenant.clone(),
+            mode: who.mode,
+            priority: self.model.settings.priority,
+            state: match self.link {
+                Link::Queued { .. } => State::Queued,
+                Link::Admitted { .. } => State::Admitted,
+                Link::Connected | Link::Returning => State::Running,
+                Link::Absent { .. } => State::Absent,
+                Link::Ended => State::Ending,
+            },
+            charged: shares.dimensions().amounts(shares.totals(self.node).used),
+            wait: self.wait(now, shares),
+            ..ApplicationStatus::default()
+        };
+        for (&profile, pool) in &self.pools {
+            let charged = self.charged(profile, pool);
+            if self.link == Link::Ended {
+                status.leaving += charged;
+                continue;
+            }
+            let (load, running) =
+                (self.model.demand.load(profile), self.model.executors.count(profile).active);
+            let starting = self.granted(profile, pool).saturating_sub(running);
+            status.pending_tasks += load.pending + load.pending_copies;
+            status.running_tasks += load.running;
+            status.wanted += self.wanted(profile);
+            status.running += running;
+            status.starting += starting;
+            status.leaving += charged.saturating_sub(running + starting);
+        }
+        status
+    }
+}

@@ -1,0 +1,254 @@
+//! The ledger: what each application and tenant is charged, who is served next, and who gives way.
+//!
+//! Tenants, users and applications are nodes of one tree. Each node keeps its children in order, once for every
+//! size that they ask for and once for every size that they could give up. A change costs one update per level,
+//! and a subtree that is at its cap drops out of its parent's queues, so nothing is ever scanned.
+
+mod choice;
+mod node;
+mod queues;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use choice::{Claim, Shortage};
+use node::{Kind, Node};
+pub use node::{Standing, Tier, Totals, Yield};
+use slab::Slab;
+
+use crate::ids::AppId;
+use crate::reasons::{Cap, Wait};
+use crate::resources::{Dimensions, Resources};
+use crate::tenants::{self, Order, Tenant, Tenants};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NodeId(usize);
+
+const ROOT: NodeId = NodeId(0);
+
+#[derive(Clone, Debug)]
+pub struct Shares {
+    nodes: Slab<Node>,
+    tenants: BTreeMap<String, NodeId>,
+    /// Where a tenant that has children keeps its own applications, which compete with those children as one.
+    groups: BTreeMap<NodeId, NodeId>,
+    users: BTreeMap<(NodeId, String), NodeId>,
+    dimensions: Dimensions,
+    /// Nodes that have changed, and where someone waits or a cap is passed. Children sort after their parents.
+    pub contested: BTreeSet<NodeId>,
+}
+
+impl Shares {
+    pub fn new(tenants: &Tenants) -> Self {
+        let (nodes, names, groups, users, contested) = Default::default();
+        let mut shares = Self {
+            nodes,
+            tenants: names,
+            groups,
+            users,
+            dimensions: tenants.dimensions().clone(),
+            contested,
+        };
+        for tenant in tenants.iter() {
+            shares.add_tenant(tenant);
+        }
+        for name in tenants.iter().filter_map(|tenant| tenants::parent_of(&tenant.spec.name)) {
+            let parent = shares.tenant(name);
+            if !shares.groups.contains_key(&parent) {
+                let group = shares.insert(shares.child_of(parent));
+                shares.groups.insert(parent, group);
+            }
+        }
+        shares
+    }
+
+    /// A node with no limits of its own.
+    fn child_of(&self, parent: NodeId) -> Node {
+        let Node { ceiling, preemptible, ref tenant, .. } = self.nodes[parent.0];
+        let (tenant, max) = (tenant.clone(), Resources::UNLIMITED);
+        Node {
+            parent: Some(parent),
+            tenant,
+            max,
+            ceiling,
+            whole: ceiling,
+            weight: 1.0,
+            preemptible,
+            ..Node::default()
+        }
+    }
+
+    fn insert(&mut self, mut node: Node) -> NodeId {
+        node.ceiling = node.ceiling.least(node.max);
+        if let Some(parent) = node.parent {
+            self.nodes[parent.0].children += 1;
+        }
+        NodeId(self.nodes.insert(node))
+    }
+
+    fn add_tenant(&mut self, tenant: &Tenant) {
+        let spec = &tenant.spec;
+        let base = match tenants::parent_of(&spec.name) {
+            Some(parent) => self.child_of(self.tenant(parent)),
+            None => Node { ceiling: Resources::UNLIMITED, ..Node::default() },
+        };
+        let guaranteed = self.dimensions.floor(&spec.guaranteed);
+        let id = self.insert(Node {
+            tenant: spec.name.clone(),
+            max: self.dimensions.cap(&spec.max),
+            guaranteed,
+            unlent: guaranteed - self.dimensions.cap(&spec.lending_limit),
+            weight: spec.weight.unwrap_or(1.0),
+            preemptible: tenant.preemptible,
+            ..base
+        });
+        self.tenants.insert(spec.name.clone(), id);
+        self.propagate(id, Totals::default());
+    }
+
+    pub fn dimensions(&self) -> &Dimensions {
+        &self.dimensions
+    }
+
+    pub fn tenant(&self, name: &str) -> NodeId {
+        self.tenants.get(name).copied().unwrap_or(ROOT)
+    }
+
+    pub fn add_application(&mut self, tenant: &Tenant, user: &str, app: AppId, priority: i32) -> NodeId {
+        let at = self.tenant(&tenant.spec.name);
+        let mut parent = self.groups.get(&at).copied().unwrap_or(at);
+        let whole = self.nodes[parent.0].ceiling;
+        if !tenant.user_max.0.is_empty() {
+            parent = self.user(parent, user, self.dimensions.cap(&tenant.user_max));
+        }
+        let weight = if tenant.order == Order::Fifo { f64::INFINITY } else { 1.0 };
+        self.insert(Node {
+            kind: Kind::Application(app, Box::default()),
+            whole,
+            weight,
+            priority,
+            ..self.child_of(parent)
+        })
+    }
+
+    fn user(&mut self, parent: NodeId, name: &str, max: Resources) -> NodeId {
+        let key = (parent, name.to_owned());
+        self.users.get(&key).copied().unwrap_or_else(|| {
+            let id = self.insert(Node { kind: Kind::User(name.to_owned()), max, ..self.child_of(parent) });
+            self.users.insert(key, id);
+            id
+        })
+    }
+
+    pub fn remove_application(&mut self, id: NodeId) {
+        self.update(id, Standing::default());
+        self.remove(id);
+    }
+
+    fn remove(&mut self, id: NodeId) {
+        self.contested.remove(&id);
+        let node = self.nodes.remove(id.0);
+        let Some(parent) = node.parent else { return };
+        if let Kind::User(name) = node.kind {
+            self.users.remove(&(parent, name));
+        }
+        let above = &mut self.nodes[parent.0];
+        above.children -= 1;
+        if above.children == 0 && matches!(above.kind, Kind::User(_)) {
+            self.remove(parent);
+        }
+    }
+
+    /// Says whether real room was freed.
+    pub fn update(&mut self, app: NodeId, standing: Standing) -> bool {
+        let node = &mut self.nodes[app.0];
+        let before = node.contribution();
+        let Kind::Application(_, current) = &mut node.kind else { return false };
+        if **current == standing {
+            return false;
+        }
+        let Standing { used, entitled, .. } = standing;
+        **current = standing;
+        node.totals =
+            Totals { used, entitled, firm: if node.preemptible { Resources::ZERO } else { entitled } };
+        self.propagate(app, before);
+        !before.used.fits(used)
+    }
+
+    /// Carries a change up the tree. `before` is what the node contributed until now.
+    fn propagate(&mut self, mut id: NodeId, mut before: Totals) {
+        while let Some(up) = self.nodes[id.0].parent {
+            let Some((node, parent)) = self.nodes.get2_mut(id.0, up.0) else { return };
+            let (after, parent_before) = (node.contribution(), parent.contribution());
+            let Totals { used, entitled, firm } = parent.totals;
+            parent.totals = Totals {
+                used: used - before.used + after.used,
+                entitled: entitled - before.entitled + after.entitled,
+                firm: firm - before.firm + after.firm,
+            };
+            let (asks, yields) = node.places();
+            parent.asks.replace(id, &mut node.ask_places, asks);
+            parent.yields.replace(id, &mut node.yield_places, yields);
+            if !parent.asks.is_empty() || !parent.totals.used.most(parent.totals.entitled).fits(parent.max) {
+                self.contested.insert(up);
+            }
+            (id, before) = (up, parent_before);
+        }
+    }
+
+    /// The node, and then each one above it.
+    pub fn path(&self, from: NodeId) -> impl Iterator<Item = NodeId> {
+        std::iter::successors(Some(from), |id| self.nodes[id.0].parent)
+    }
+
+    fn nodes_up(&self, from: NodeId) -> impl Iterator<Item = &Node> {
+        self.path(from).map(|id| &self.nodes[id.0])
+    }
+
+    pub fn is_under(&self, node: NodeId, ancestor: NodeId) -> bool {
+        self.path(node).any(|id| id == ancestor)
+    }
+
+    pub fn totals(&self, id: NodeId) -> Totals {
+        self.nodes[id.0].totals
+    }
+
+    pub fn max(&self, id: NodeId) -> Resources {
+        self.nodes[id.0].max
+    }
+
+    pub fn ceiling(&self, id: NodeId) -> Resources {
+        self.nodes[id.0].ceiling
+    }
+
+    pub fn guaranteed(&self, id: NodeId) -> Resources {
+        self.nodes[id.0].guaranteed
+    }
+
+    /// The tenant of a node whose containers really take more than its cap.
+    pub fn over_cap(&self, id: NodeId) -> Option<&str> {
+        self.nodes.get(id.0).filter(|node| !node.totals.used.fits(node.max)).map(|node| node.tenant.as_str())
+    }
+
+    /// Whether a container of this size could exist now, with every cap held and `kept` left free at each node.
+    pub fn has_room(&self, from: NodeId, size: Resources, kept: impl Fn(NodeId) -> Resources) -> bool {
+        self.path(from).all(|id| size.fits(self.max(id) - self.totals(id).used - kept(id)))
+    }
+
+    fn cap(&self, node: &Node, dimension: usize) -> Cap {
+        let user = if let Kind::User(name) = &node.kind { Some(name.clone()) } else { None };
+        Cap { tenant: node.tenant.clone(), user, max: self.dimensions.amount(node.max, dimension) }
+    }
+
+    /// The nearest cap that could never hold `size`.
+    pub fn smaller_cap(&self, from: NodeId, size: Resources) -> Option<Cap> {
+        self.nodes_up(from).find_map(|node| Some(self.cap(node, size.exceeds(node.max)?)))
+    }
+
+    /// Why an application cannot be given `size`, if it cannot.
+    pub fn wait(&self, app: NodeId, size: Resources) -> Option<Wait> {
+        Some(match self.shortage(app, size)? {
+            Shortage::Room { at, dimension } => Wait::AtCap(self.cap(&self.nodes[at.0], dimension)),
+            Shortage::Firm { at, dimension } => Wait::MayNotBorrow(self.cap(&self.nodes[at.0], dimension)),
+        })
+    }
+}

@@ -1,0 +1,56 @@
+//! The configuration in force, and reloading it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use apportion_engine::status::ApplicationStatus;
+use tokio::sync::{Mutex, watch};
+use tokio::task::spawn_blocking;
+
+use crate::config::Config;
+use crate::coordinator::Handle;
+
+pub struct LiveConfig {
+    file: Option<PathBuf>,
+    current: watch::Sender<Arc<Config>>,
+    coordinator: Handle,
+    one_reload_at_a_time: Mutex<()>,
+}
+
+impl LiveConfig {
+    pub fn new(file: Option<PathBuf>, config: Config, coordinator: Handle) -> Self {
+        Self {
+            file,
+            current: watch::Sender::new(Arc::new(config)),
+            coordinator,
+            one_reload_at_a_time: Mutex::new(()),
+        }
+    }
+
+    pub fn get(&self) -> Arc<Config> {
+        Arc::clone(&self.current.borrow())
+    }
+
+    /// All of the file takes effect, or none. Returns the applications that lose executors by it, and how many.
+    pub async fn reload(&self, dry_run: bool) -> Result<Vec<(ApplicationStatus, u32)>> {
+        let _turn = self.one_reload_at_a_time.lock().await;
+        let file = self
+            .file
+            .clone()
+            .context("the coordinator was started without --config, so there is no file to read")?;
+        let config = spawn_blocking(move || Config::load(Some(&file))).await??;
+        self.get().check_reloadable(&config)?;
+
+        let (tenants, options) = (config.tenants.clone(), config.options.clone());
+        if dry_run {
+            let (now, mut copy) = self.coordinator.with_engine(|now, engine| (now, engine.clone())).await?;
+            return Ok(spawn_blocking(move || copy.handle_reload(now, tenants, options)).await?);
+        }
+        let losses =
+            self.coordinator.with_engine(|now, engine| engine.handle_reload(now, tenants, options)).await?;
+        self.current.send_replace(Arc::new(config));
+        tracing::info!(applications_that_shrink = losses.len(), "configuration reloaded");
+        Ok(losses)
+    }
+}
