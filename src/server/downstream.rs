@@ -50,6 +50,7 @@ fn release_mode(mode: ReleaseMode) -> proto::ReleaseMode {
         ReleaseMode::Cordon => proto::ReleaseMode::Cordon,
         ReleaseMode::Migrate => proto::ReleaseMode::Migrate,
         ReleaseMode::Kill => proto::ReleaseMode::Kill,
+        ReleaseMode::Resume => proto::ReleaseMode::Resume,
     }
 }
 

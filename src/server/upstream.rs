@@ -263,6 +263,7 @@ fn release_mode(mode: proto::ReleaseMode) -> Result<ReleaseMode, Malformed> {
         proto::ReleaseMode::Cordon => Ok(ReleaseMode::Cordon),
         proto::ReleaseMode::Migrate => Ok(ReleaseMode::Migrate),
         proto::ReleaseMode::Kill => Ok(ReleaseMode::Kill),
+        proto::ReleaseMode::Resume => Ok(ReleaseMode::Resume),
     }
 }
 

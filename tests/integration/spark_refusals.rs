@@ -76,12 +76,13 @@ fn a_wrong_token_fails_submit() {
 fn executors_that_cannot_start_fail_the_job_with_their_own_reason() {
     let Some(spark) = Spark::find(3, Mode::Managed) else { return };
     let cluster = spark.cluster("");
-    let mut job = cluster.submit("job", "spark.executor.extraJavaOptions=-XX:+NoSuchOption", "squares 4");
+    let mut job =
+        cluster.submit("job", "spark.executor.extraJavaOptions=-javaagent:/no/such.jar", "squares 4");
     assert_eq!(job.wait().code(), Some(1));
     let log = job.log();
     let error = log.split_once("Py4JJavaError").unwrap().1;
     assert_contains(error, "executors failed to start 4 times in a row");
-    assert_contains(error, "Unrecognized VM option 'NoSuchOption'");
+    assert_contains(error, "JAR manifest missing : /no/such.jar");
     assert_eq!(cluster.service.charged_executors(), 0);
 }
 

@@ -1,5 +1,7 @@
 //! Real Spark applications share one cluster.
 
+use apportion_proto::session_request::Message as Up;
+
 use crate::support::driver::{Driver, attached};
 use crate::support::service::Service;
 use crate::support::spark::{Mode, Spark, on_every_spark};
@@ -97,6 +99,28 @@ fn a_lowered_cap_kills_a_task_after_the_grace_period_without_counting_it_as_fail
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn an_executor_that_was_cordoned_for_a_guarantee_that_went_away_works_again() {
+    for version in [3, 4] {
+        let Some(spark) = Spark::find(version, Mode::Managed) else { return };
+        let tenants = "[[tenants]]\nname = \"default\"\ngrace_period = \"1s\"\n[[tenants]]\nname = \"owner\"\nguaranteed = { executors = 1 }";
+        let cluster = spark.cluster(&format!("[cluster]\nmax = {{ executors = 1 }}\n{tenants}"));
+        let mut job = cluster.submit("batch", "initialExecutors=1", "slow_reduce 1");
+        wait_until("it reads its shuffle", || job.log().matches("Finished task").count() >= 2);
+
+        let owner = Driver::connect(&cluster.service, attached("owner", "owner", 1)).await;
+        wait_until("it is cordoned and idle", || {
+            count(&cluster.service, "batch", "tasks", "running") == 0
+                && count(&cluster.service, "batch", "executors", "leaving") == 1
+        });
+        job.tell("hurry");
+        owner.send(Up::Goodbye(Default::default())).await;
+        let log = job.succeed();
+        assert_eq!((job.reported("total"), log.events("ExecutorAdded").count()), (1000.into(), 1));
+        assert!(!job.log().contains("Cannot carry out"), "{}", job.log());
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn submit_waits_in_a_visible_queue_before_it_starts_a_driver() {
     let Some(spark) = Spark::find(3, Mode::Managed) else { return };
     let cluster = spark.cluster("[cluster]\nmax = { executors = 1 }");
@@ -118,7 +142,7 @@ async fn submit_waits_in_a_visible_queue_before_it_starts_a_driver() {
     assert_eq!(cluster.service.status()["applications"][2]["state"], "queued");
     assert!(!job.log().contains("SparkContext"));
 
-    holder.send(apportion_proto::session_request::Message::Goodbye(Default::default())).await;
+    holder.send(Up::Goodbye(Default::default())).await;
     assert!(!doomed.wait().success());
     job.succeed();
     assert_eq!(job.reported("sum"), 1);

@@ -89,10 +89,12 @@ pub struct Release {
 pub enum ReleaseMode {
     /// The driver checks under its scheduler's lock. Declining changes nothing.
     IfIdle,
-    /// No new tasks. This cannot be undone. One of the other modes follows once its tasks have ended.
+    /// No new tasks. One of the other modes follows once its tasks have ended.
     Cordon,
     /// A cordoned, idle executor moves its blocks to its peers, and goes once their locations prove it.
     Migrate,
     /// At once. Its tasks do not count as failed.
     Kill,
+    /// Lifts a cordon from an executor whose data has nowhere to go.
+    Resume,
 }

@@ -2,7 +2,7 @@
 
 use super::{Application, Link};
 use crate::ids::ExecutorId;
-use crate::model::Status;
+use crate::model::{Executor, Status};
 use crate::output::ReleaseMode;
 use crate::resources::Resources;
 use crate::time::{Millis, Time};
@@ -33,19 +33,14 @@ impl Application {
         if counts().all(|count| count.draining == 0) {
             return;
         }
-        let has_peer = counts().any(|count| count.active > 0);
         let needed = self.model.jobs.needed_shuffles();
         let (mut to_migrate, mut to_release) = (Vec::new(), Vec::new());
         for (id, executor) in
             self.model.executors.iter().filter(|(_, e)| e.status == Status::Draining && e.running == 0)
         {
-            let moves_shuffle = self.migration.shuffle
-                && executor.shuffles().len() > 0
-                && (has_peer || self.migration.fallback_storage);
-            let moves_cache = self.migration.cache && executor.has_cache() && has_peer;
             match self.last_steps.get(&id) {
                 Some((ReleaseMode::IfIdle | ReleaseMode::Kill, _)) => {}
-                None if moves_shuffle || moves_cache => to_migrate.push(id),
+                None if self.can_migrate(executor) => to_migrate.push(id),
                 _ if self.model.holds_needed(executor, &needed) => {}
                 _ => to_release.push(id),
             }
@@ -55,6 +50,49 @@ impl Application {
             self.ask_back(now, ReleaseMode::Migrate, sorted(to_migrate));
         }
         self.ask_back(now, ReleaseMode::IfIdle, sorted(to_release));
+    }
+
+    fn can_migrate(&self, executor: &Executor) -> bool {
+        let has_peer = self.model.executors.counts().any(|count| count.active > 0);
+        let moves_shuffle = self.migration.shuffle && (has_peer || self.migration.fallback_storage);
+        (moves_shuffle && executor.shuffles().len() > 0)
+            || (self.migration.cache && has_peer && executor.has_cache())
+    }
+
+    /// Cordoned executors that hold needed data, and have nowhere to put it.
+    pub fn stuck(&self) -> Vec<ExecutorId> {
+        if self.link != Link::Connected || self.model.executors.counts().all(|count| count.draining == 0) {
+            return Vec::new();
+        }
+        let needed = self.model.jobs.needed_shuffles();
+        let cordoned = self
+            .model
+            .executors
+            .iter()
+            .filter(|(id, e)| e.status == Status::Draining && !self.last_steps.contains_key(id));
+        sorted(
+            cordoned
+                .filter(|(_, e)| self.model.holds_needed(e, &needed) && !self.can_migrate(e))
+                .map(|(id, _)| id)
+                .collect(),
+        )
+    }
+
+    pub fn resume(&mut self, now: Time, executors: Vec<ExecutorId>) {
+        self.ask_back(now, ReleaseMode::Resume, executors.clone());
+        executors.into_iter().for_each(|id| self.reactivate(id));
+    }
+
+    pub(super) fn reactivate(&mut self, id: ExecutorId) {
+        self.last_steps.remove(&id);
+        self.model.set_status(id, Status::Active);
+        // An attached application's total must cover it, and any replacement that is already starting.
+        let (generation, managed) = (self.next_generation(), self.is_managed());
+        if let Some(pool) =
+            self.model.executors.get(id).and_then(|e| self.pools.get_mut(&e.profile)).filter(|_| !managed)
+        {
+            pool.allowance.set(pool.allowance.granted() + 1, generation);
+        }
     }
 
     /// Whether it runs a barrier stage, which a single kill would fail.

@@ -127,11 +127,19 @@ impl Application {
         declined: &[ExecutorId],
     ) {
         for &id in accepted {
-            if matches!(mode, ReleaseMode::Cordon | ReleaseMode::Migrate) {
-                self.model.set_status(id, Status::Draining);
-            } else {
-                self.model.set_status(id, Status::Released);
-                self.stop(cx, id);
+            match mode {
+                ReleaseMode::Cordon | ReleaseMode::Migrate => self.model.set_status(id, Status::Draining),
+                // It was made active when it was asked. Since then an older snapshot may have undone that.
+                ReleaseMode::Resume
+                    if self.model.executors.get(id).is_some_and(|e| e.status == Status::Draining) =>
+                {
+                    self.reactivate(id)
+                }
+                ReleaseMode::Resume => {}
+                ReleaseMode::IfIdle | ReleaseMode::Kill => {
+                    self.model.set_status(id, Status::Released);
+                    self.stop(cx, id);
+                }
             }
         }
         for &id in declined {

@@ -126,7 +126,8 @@ impl Application {
         let can_move = has_somewhere
             && self.migration.shuffle
             && (self.migration.cache || !self.model.has_checkpoints());
-        let is_peer = !has_somewhere && self.model.executors.counts().any(|count| count.draining > 0);
+        let is_peer =
+            !has_somewhere && self.model.executors.counts().any(|count| count.draining + count.asked > 0);
         let ready_at = |candidate: &Candidate| match tier {
             Tier::Protected | Tier::Gang | Tier::Firm => now,
             _ if is_peer || (candidate.at_stake && !can_move) => Time::NEVER,

@@ -52,10 +52,11 @@ impl Engine {
         self.over_cap.retain(|&node, _| self.shares.over_cap(node).is_some());
         for (node, due) in self.over_cap.clone() {
             if self.is_overdue(now, due) {
-                self.kill_to_fit(now, node, Resources::ZERO, None);
+                self.kill_to_fit(now, node, self.shares.totals(node).used, None);
             }
         }
 
+        let mut any_overdue = false;
         let mut needs = BTreeMap::<NodeId, Resources>::new();
         for (since, id) in self.promised.clone() {
             let Some(app) = self.apps.get(&id) else { continue };
@@ -63,6 +64,7 @@ impl Engine {
             if !self.is_overdue(now, since + self.grace_period(&app.registration.tenant)) {
                 continue;
             }
+            any_overdue = true;
             let (mut counted, mut owed) = (Resources::ZERO, None);
             while let Some((tenant, size)) =
                 self.unmet_guarantee(id, |node| needs.get(&node).copied().unwrap_or_default())
@@ -71,15 +73,41 @@ impl Engine {
                     break;
                 }
                 (counted, owed) = (counted + size, Some(tenant));
-                for above in self.shares.path(node) {
-                    needs.entry(above).and_modify(|need| *need = *need + size).or_insert(size);
+                let additions: Vec<_> = self
+                    .shares
+                    .additions(node, size, |at| needs.get(&at).copied().unwrap_or_default())
+                    .collect();
+                for (at, more) in additions {
+                    needs.entry(at).and_modify(|need| *need = *need + more).or_insert(more);
                 }
             }
             let above: Vec<_> =
                 owed.into_iter().flat_map(|tenant| self.shares.path(tenant).skip(1)).collect();
-            above.into_iter().for_each(|at| self.kill_to_fit(now, at, needs[&at], owed));
+            above
+                .into_iter()
+                .for_each(|at| self.kill_to_fit(now, at, self.shares.totals(at).held + needs[&at], owed));
         }
         self.room_freed |= std::mem::replace(&mut self.overdue, needs) != self.overdue;
+        if any_overdue
+            && self.over_cap.is_empty()
+            && !self.promised.iter().any(|&(_, app)| self.is_owed_by_guarantee(app))
+        {
+            self.resume_stuck_drains(now);
+        }
+    }
+
+    /// A guarantee may cordon executors that only a kill can remove, and then be met some other way. Nobody else
+    /// may kill for the room, so they go back to work.
+    fn resume_stuck_drains(&mut self, now: Time) {
+        let stuck: BTreeMap<_, _> = self
+            .apps
+            .values()
+            .map(|app| (app.id, app.stuck()))
+            .filter(|(_, stuck)| !stuck.is_empty())
+            .collect();
+        stuck
+            .into_iter()
+            .for_each(|(app, executors)| self.change(now, app, |app, _| app.resume(now, executors)));
     }
 
     fn is_overdue(&mut self, now: Time, due: Time) -> bool {
@@ -87,9 +115,9 @@ impl Engine {
         due <= now
     }
 
-    /// Cuts drains short under `at` until `need` will fit there. Those of the tenant that is `owed` are spared.
-    fn kill_to_fit(&mut self, now: Time, at: NodeId, need: Resources, owed: Option<NodeId>) {
-        let mut short = self.shares.totals(at).used + need - self.shares.max(at);
+    /// Cuts drains short under `at` until `total`, less what they free, fits there. Those of the tenant that is `owed` are spared.
+    fn kill_to_fit(&mut self, now: Time, at: NodeId, total: Resources, owed: Option<NodeId>) {
+        let mut short = total - self.shares.max(at);
         if short == Resources::ZERO {
             return;
         }

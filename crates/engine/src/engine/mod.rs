@@ -71,7 +71,10 @@ pub struct Engine {
     promised: BTreeSet<(Time, AppId)>,
     /// A promise may have become possible to keep.
     room_freed: bool,
+    /// When to try stalled take-backs again.
+    retry_at: Option<Time>,
     reservation: Option<sharing::Reservation>,
+    reserve_from: Time,
     passed_over: BTreeMap<AppId, sharing::PassedOver>,
     /// Nodes that really hold more than their cap, and when their grace period ends.
     over_cap: BTreeMap<NodeId, Time>,
@@ -95,7 +98,9 @@ impl Engine {
             seats: seats::Seats::default(),
             promised: BTreeSet::new(),
             room_freed: false,
+            retry_at: None,
             reservation: None,
+            reserve_from: Time::default(),
             passed_over: BTreeMap::new(),
             over_cap: BTreeMap::new(),
             overdue: BTreeMap::new(),
@@ -199,7 +204,7 @@ impl Engine {
         let apps = self.timers.first().map(|&(deadline, _)| deadline);
         let grace =
             Some(self.grace_check_at).filter(|_| !self.promised.is_empty() || !self.over_cap.is_empty());
-        [apps, grace, self.reservation.map(|reserved| reserved.until)]
+        [apps, grace, self.retry_at, self.reservation.map(|reserved| reserved.until)]
             .into_iter()
             .flatten()
             .min()
@@ -212,6 +217,9 @@ impl Engine {
         }
         self.expire_reservation(now);
         self.enforce_grace_periods(now);
+        if self.retry_at.take_if(|at| *at <= now).is_some() {
+            self.shares.retry_stalled();
+        }
     }
 
     /// Shares out the cluster, and returns all that there is to do.

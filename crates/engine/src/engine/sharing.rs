@@ -5,7 +5,10 @@
 
 use std::collections::BTreeSet;
 
+use smallvec::SmallVec;
+
 use super::Engine;
+use crate::application::Application;
 use crate::ids::{AppId, ProfileId};
 use crate::resources::Resources;
 use crate::shares::{Claim, NodeId, Shortage, Tier};
@@ -15,6 +18,11 @@ use crate::time::{Millis, Time};
 const RESERVE_AFTER: Millis = Millis::from_secs(10);
 /// How long its first reservation may keep room idle. Each that expires doubles the next.
 const FIRST_RESERVATION: Millis = Millis::from_secs(120);
+
+/// Trying every stalled take-back again at each change would cost as much as there are tenants.
+const RETRY_STALLED_AFTER: Millis = Millis::from_secs(1);
+/// Far more than any one change needs. What is left over waits for the next call, so the engine always returns.
+const STEPS_AT_ONCE: usize = 500_000;
 
 /// A promise of room that nobody has been told to give up yet.
 #[derive(Clone, Copy, Debug)]
@@ -33,14 +41,26 @@ pub struct PassedOver {
 
 impl Engine {
     pub(super) fn share_out(&mut self, now: Time) {
-        loop {
+        self.settle_contests(now);
+        if self.shares.may_unstall() {
+            self.retry_at.get_or_insert(now + RETRY_STALLED_AFTER);
+        }
+    }
+
+    fn settle_contests(&mut self, now: Time) {
+        for _ in 0..STEPS_AT_ONCE {
             if std::mem::take(&mut self.room_freed) {
                 self.keep_promises(now);
             }
             self.grant_free_room(now);
             // The deepest first, so that a tenant settles its own affairs before it troubles others.
             let Some(node) = self.shares.contested.pop_last() else { return };
-            self.shed_excess(now, node);
+            // Or the node's own children would pay for an excess that is another's.
+            self.shares
+                .path(node)
+                .collect::<SmallVec<[_; 8]>>()
+                .into_iter()
+                .for_each(|at| self.shed_excess(now, at));
             let claims = self.shares.claims(node);
             claims.iter().any(|claim| self.shares.may_take(node, claim) && self.take_back(now, node, claim));
         }
@@ -79,7 +99,7 @@ impl Engine {
         }
     }
 
-    fn is_owed_by_guarantee(&self, app: AppId) -> bool {
+    pub(super) fn is_owed_by_guarantee(&self, app: AppId) -> bool {
         self.unmet_guarantee(app, |_| Resources::ZERO).is_some()
     }
 
@@ -108,7 +128,7 @@ impl Engine {
     fn reserve(&mut self, now: Time, claim: &Claim) -> bool {
         let first_time = PassedOver { size: claim.size, since: now, reserve_for: FIRST_RESERVATION };
         self.passed_over.entry(claim.app).or_insert(first_time).size = claim.size;
-        if self.reservation.is_some() {
+        if self.reservation.is_some() || now < self.reserve_from {
             return false;
         }
         let may_reserve = |(id, passed): &(&AppId, &PassedOver)| {
@@ -138,6 +158,8 @@ impl Engine {
 
     fn cancel_reservation(&mut self, now: Time) {
         if let Some(Reservation { app, .. }) = self.reservation.take() {
+            // Those that it held up are served before anyone reserves again.
+            self.reserve_from = now + RESERVE_AFTER;
             self.passed_over.entry(app).and_modify(|passed| passed.since = now);
             self.change(now, app, |app, _| app.drop_promises());
         }
@@ -160,24 +182,24 @@ impl Engine {
             self.shares.contested.insert(at);
             return true;
         }
-        let (contested, mut victims) = (std::mem::take(&mut self.shares.contested), BTreeSet::new());
+        let (taking, mut victims) = (self.shares.begin_taking(at), BTreeSet::new());
         while let Some(Shortage::Room { dimension, .. }) = self.shares.shortage(claim.node, claim.size) {
             let Some((victim, offer)) = self.shares.victim(at, claim, dimension) else { break };
             self.change(now, victim, |app, _| app.earmark(now, offer));
             victims.insert(victim);
         }
         let enough = self.shares.shortage(claim.node, claim.size).is_none();
-        for victim in victims {
+        for &victim in &victims {
             self.change(
                 now,
                 victim,
                 |app, cx| if enough { app.give_up_earmarked(cx) } else { app.spare_earmarked() },
             );
         }
-        // Trying has changed nothing, so it is no reason to try again.
-        let tried = std::mem::replace(&mut self.shares.contested, contested);
+        let taken_from =
+            victims.iter().filter(|_| enough).filter_map(|victim| Some(self.apps.get(victim)?.node));
+        self.shares.end_taking(taking, &taken_from.collect::<Vec<_>>());
         if enough {
-            self.shares.contested.extend(tried);
             self.passed_over.remove(&claim.app);
             self.promise(now, claim.app, claim.size);
         }
@@ -197,12 +219,36 @@ impl Engine {
             } else {
                 Tier::Surplus
             };
-            let Some((victim, offer)) = self.shares.victim_of_cap(at, hardest, dimension) else { return };
-            self.change(now, victim, |app, cx| {
-                app.earmark(now, offer);
-                app.give_up_earmarked(cx);
-            });
+            if let Some((victim, offer)) = self.shares.victim_of_cap(at, hardest, dimension) {
+                self.change(now, victim, |app, cx| {
+                    app.earmark(now, offer);
+                    app.give_up_earmarked(cx);
+                });
+            } else if let Some(app) = self.newest_revocable_promise(at) {
+                self.change(now, app, |app, _| app.drop_promises());
+            } else {
+                return;
+            }
         }
+    }
+
+    /// A promise that can no longer be kept would hold room idle for ever.
+    fn newest_revocable_promise(&self, at: NodeId) -> Option<AppId> {
+        let is_revocable = |app: &&Application| {
+            let promised = app.promised();
+            let covers = |node| {
+                promised.is_within(self.shares.guaranteed(node), self.shares.totals(node).entitled - promised)
+            };
+            self.shares.is_under(app.node, at)
+                && !self.shares.path(app.node).any(covers)
+                && self.reservation.is_none_or(|reserved| reserved.app != app.id)
+        };
+        self.promised
+            .iter()
+            .rev()
+            .filter_map(|(_, id)| self.apps.get(id).map(Box::as_ref))
+            .find(is_revocable)
+            .map(|app| app.id)
     }
 
     fn entitled_without_reservation(&self, at: NodeId) -> Resources {

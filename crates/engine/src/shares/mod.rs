@@ -33,8 +33,21 @@ pub struct Shares {
     groups: BTreeMap<NodeId, NodeId>,
     users: BTreeMap<(NodeId, String), NodeId>,
     dimensions: Dimensions,
+    /// Between `begin_taking` and `end_taking`.
+    taking: bool,
     /// Nodes that have changed, and where someone waits or a cap is passed. Children sort after their parents.
     pub contested: BTreeSet<NodeId>,
+    /// Nodes where a waiter could take some of what it needs, but not enough.
+    stalled: BTreeSet<NodeId>,
+    /// Room has been given up since then, perhaps elsewhere in the tree.
+    loosened: bool,
+}
+
+#[must_use]
+pub struct Taking {
+    at: NodeId,
+    shares_before: BTreeMap<NodeId, u64>,
+    contested: BTreeSet<NodeId>,
 }
 
 impl Shares {
@@ -46,6 +59,9 @@ impl Shares {
             groups,
             users,
             dimensions: tenants.dimensions().clone(),
+            taking: false,
+            stalled: BTreeSet::new(),
+            loosened: false,
             contested,
         };
         for tenant in tenants.iter() {
@@ -146,6 +162,7 @@ impl Shares {
 
     fn remove(&mut self, id: NodeId) {
         self.contested.remove(&id);
+        self.stalled.remove(&id);
         let node = self.nodes.remove(id.0);
         let Some(parent) = node.parent else { return };
         if let Kind::User(name) = node.kind {
@@ -168,10 +185,61 @@ impl Shares {
         }
         let Standing { used, entitled, .. } = standing;
         **current = standing;
-        node.totals =
-            Totals { used, entitled, firm: if node.preemptible { Resources::ZERO } else { entitled } };
+        node.totals = Totals {
+            used,
+            held: used,
+            entitled,
+            firm: if node.preemptible { Resources::ZERO } else { entitled },
+        };
+        if !self.taking && !before.entitled.fits(entitled) {
+            self.loosened = true;
+            self.set_floors(app, |_, _| 0);
+        }
         self.propagate(app, before);
         !before.used.fits(used)
+    }
+
+    fn set_floors(&mut self, from: NodeId, floor: impl Fn(NodeId, &Node) -> u64) {
+        let mut at = Some(from);
+        while let Some(id) = at {
+            let node = &mut self.nodes[id.0];
+            (node.share_floor, at) = (floor(id, node), node.parent);
+        }
+    }
+
+    /// The children of `at` are about to take from each other, or to find that they cannot.
+    pub fn begin_taking(&mut self, at: NodeId) -> Taking {
+        self.taking = true;
+        let share = |id: NodeId| (id, self.nodes[id.0].share_of(self.totals(id).entitled));
+        Taking {
+            at,
+            shares_before: self.path(at).map(share).collect(),
+            contested: std::mem::take(&mut self.contested),
+        }
+    }
+
+    /// `victims` is empty if nothing was taken after all.
+    pub fn end_taking(&mut self, taking: Taking, victims: &[NodeId]) {
+        self.taking = false;
+        // Trying has changed nothing, so it is no reason to try again.
+        self.contested = taking.contested;
+        self.stalled.extend(victims.is_empty().then_some(taking.at));
+        self.loosened |= !victims.is_empty();
+        for &victim in victims {
+            self.set_floors(victim, |id, node| {
+                taking.shares_before.get(&id).map_or(0, |&before| before.max(node.share_floor))
+            });
+            self.propagate(victim, self.nodes[victim.0].contribution());
+        }
+    }
+
+    pub fn may_unstall(&self) -> bool {
+        self.loosened && !self.stalled.is_empty()
+    }
+
+    pub fn retry_stalled(&mut self) {
+        self.loosened = false;
+        self.contested.append(&mut self.stalled);
     }
 
     /// Carries a change up the tree. `before` is what the node contributed until now.
@@ -179,9 +247,10 @@ impl Shares {
         while let Some(up) = self.nodes[id.0].parent {
             let Some((node, parent)) = self.nodes.get2_mut(id.0, up.0) else { return };
             let (after, parent_before) = (node.contribution(), parent.contribution());
-            let Totals { used, entitled, firm } = parent.totals;
+            let Totals { used, held, entitled, firm } = parent.totals;
             parent.totals = Totals {
                 used: used - before.used + after.used,
+                held: held - before.held + after.held,
                 entitled: entitled - before.entitled + after.entitled,
                 firm: firm - before.firm + after.firm,
             };
@@ -231,7 +300,27 @@ impl Shares {
 
     /// Whether a container of this size could exist now, with every cap held and `kept` left free at each node.
     pub fn has_room(&self, from: NodeId, size: Resources, kept: impl Fn(NodeId) -> Resources) -> bool {
-        self.path(from).all(|id| size.fits(self.max(id) - self.totals(id).used - kept(id)))
+        self.additions(from, size, |_| Resources::ZERO).all(|(id, more)| {
+            let Totals { used, held, .. } = self.totals(id);
+            // After a reload, others may still be using room that is now kept back.
+            size.fits(self.max(id) - used) && more.fits(self.max(id) - held - kept(id))
+        })
+    }
+
+    /// How much more each node on the way up would hold, on top of `earlier` additions. Room that a tenant keeps
+    /// back from lending is already held above it.
+    pub fn additions(
+        &self,
+        from: NodeId,
+        size: Resources,
+        earlier: impl Fn(NodeId) -> Resources,
+    ) -> impl Iterator<Item = (NodeId, Resources)> {
+        self.path(from).scan(size, move |more, id| {
+            let (here, node) = (*more, &self.nodes[id.0]);
+            let held = node.totals.held + earlier(id);
+            *more = (held + here).most(node.unlent) - held.most(node.unlent);
+            Some((id, here))
+        })
     }
 
     fn cap(&self, node: &Node, dimension: usize) -> Cap {

@@ -46,6 +46,8 @@ pub struct Ask {
 pub struct Totals {
     /// What exists or may exist. Caps hold on this.
     pub used: Resources,
+    /// That, and the room that tenants below do not lend. Containers start only if this leaves room.
+    pub held: Resources,
     /// What there will be once every hand-over is complete. Shares are decided on this.
     pub entitled: Resources,
     /// Guarantees, and what tenants that are not preemptible hold beyond theirs.
@@ -90,6 +92,9 @@ pub struct Node {
     pub children: usize,
 
     pub totals: Totals,
+    /// The least that it counts as having when it asks for more: what it had before its own children last took from
+    /// each other. That can lower its dominant share, and it would then take from its siblings, who would take back.
+    pub share_floor: u64,
     pub asks: Queues<Ask>,
     pub yields: Queues<Yield>,
     pub ask_places: Places<Ask>,
@@ -103,8 +108,13 @@ impl Node {
 
     /// What it adds to its parent's totals.
     pub fn contribution(&self) -> Totals {
-        let Totals { used, entitled, firm } = self.totals;
-        Totals { used, entitled: entitled.most(self.unlent), firm: firm.most(self.guaranteed) }
+        let Totals { used, held, entitled, firm } = self.totals;
+        Totals {
+            used,
+            held: held.most(self.unlent),
+            entitled: entitled.most(self.unlent),
+            firm: firm.most(self.guaranteed),
+        }
     }
 
     pub fn fits(&self, ask: &Ask) -> bool {
@@ -133,17 +143,17 @@ impl Node {
         if kept { Yield { tier: Tier::Firm, ..offer } } else { offer }
     }
 
+    /// As [`Rank::share`] holds it.
+    pub fn share_of(&self, entitled: Resources) -> u64 {
+        (entitled.dominant_share(self.whole) / self.weight).to_bits()
+    }
+
     /// `below` is the rank of the child that the place stands for.
-    fn rank(&self, below: Rank, entitled: Resources, guaranteed: bool) -> Rank {
+    fn rank(&self, below: Rank, share: u64, guaranteed: bool) -> Rank {
         if let Kind::User(_) = self.kind {
             return below;
         }
-        Rank {
-            beyond_guarantee: !guaranteed,
-            priority: Reverse(self.priority),
-            share: (entitled.dominant_share(self.whole) / self.weight).to_bits(),
-            arrival: self.app(),
-        }
+        Rank { beyond_guarantee: !guaranteed, priority: Reverse(self.priority), share, arrival: self.app() }
     }
 
     /// Where it should stand in its parent's queues. A request that does not fit here is not passed on.
@@ -151,11 +161,12 @@ impl Node {
         let entitled = self.totals.entitled;
         let ask = |below, ask| {
             let lifted = self.lift(ask);
-            (lifted, self.rank(below, entitled, lifted.guaranteed))
+            (lifted, self.rank(below, self.share_of(entitled).max(self.share_floor), lifted.guaranteed))
         };
         // Ranked as it would be afterwards, so that the last to have been served is the first to give way.
-        let offer =
-            |below, offer: Yield| (self.lift_yield(offer), self.rank(below, entitled - offer.size, false));
+        let offer = |below, offer: Yield| {
+            (self.lift_yield(offer), self.rank(below, self.share_of(entitled - offer.size), false))
+        };
         match &self.kind {
             Kind::Application(_, standing) => (
                 standing.asks.iter().map(|&size| ask(Rank::default(), self.ask_for(size))).collect(),

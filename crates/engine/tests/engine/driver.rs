@@ -248,6 +248,7 @@ impl Driver {
             let Some(executor) = self.executors.get_mut(id) else { continue };
             match release.mode {
                 ReleaseMode::Cordon => (executor.status, executor.cordoned) = (Status::Draining, true),
+                ReleaseMode::Resume => (executor.status, executor.cordoned) = (Status::Active, false),
                 ReleaseMode::Migrate => executor.migrating = true,
                 ReleaseMode::IfIdle | ReleaseMode::Kill => {
                     executor.status = Status::Released;

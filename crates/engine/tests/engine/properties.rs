@@ -186,7 +186,7 @@ fn config() -> Config {
         cases,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
-        max_shrink_iters: 300,
+        max_shrink_iters: 600,
         max_local_rejects: u32::MAX,
         ..Config::default()
     }
@@ -199,9 +199,13 @@ proptest! {
     fn steady_demand_comes_to_rest_with_no_room_idle(tenants in trees(true), demands in demands(true)) {
         let (mut world, apps) = play(&tenants, &demands);
         let moves = |world: &World| (world.launched.len(), world.drivers.values().map(|driver| driver.releases).sum::<usize>());
-        let at_rest = moves(&world);
-        world.pass(SETTLE_SECONDS);
-        prop_assert_eq!(moves(&world), at_rest);
+        // Grace periods and reservations can follow one another, so rest may take a few of them.
+        let comes_to_rest = (0..5).any(|_| {
+            let before = moves(&world);
+            world.pass(2 * SETTLE_SECONDS);
+            moves(&world) == before
+        });
+        prop_assert!(comes_to_rest);
 
         for (demand, &app) in demands.iter().zip(&apps).filter(|&(demand, &app)| world.holds(app) < demand.wants as usize) {
             let shape = &world.drivers[&app].shapes[&ProfileId::DEFAULT];

@@ -293,3 +293,33 @@ fn room_that_is_kept_for_a_large_executor_is_not_kept_for_ever() {
     world.pass(25);
     assert_eq!(world.holds(late), 1);
 }
+
+#[test]
+fn a_tenant_whose_share_falls_as_its_own_applications_even_out_does_not_take_back_for_it() {
+    let mut world =
+        World::new([("cores", 18), ("memory", 16 * 1024)], vec![tenant("a", []), tenant("b", [])]);
+    let apps = [("a", 1, 2047, 6), ("b", 2, 1023, 4), ("b", 1, 1023, 4)].map(|(tenant, cores, mib, max)| {
+        let shape = format!(
+            "spark.executor.cores={cores} spark.executor.memory={mib}m spark.executor.memoryOverhead=1"
+        );
+        world.run_in(tenant, &format!("maxExecutors={max} {shape}"), tasks(10_000, 7))
+    });
+    world.pass(100);
+    let launches = world.launched.len();
+    world.pass(600);
+    assert_eq!((world.launched.len(), apps.iter().all(|&app| world.holds(app) >= 2)), (launches, true));
+}
+
+#[test]
+fn an_executor_that_a_guarantee_cordoned_and_then_did_not_need_goes_back_to_work() {
+    let mut world = world(1, 1);
+    let batch = world.run_in("batch", "", tasks(100, 5).writing(1));
+    world.pass(20);
+    let notebook = world.start(application("notebooks", "minExecutors=1"));
+    world.pass(20);
+    assert_eq!(world.status(batch).leaving, 1);
+
+    world.finish(notebook);
+    world.pass_until_done(batch);
+    assert_eq!((world.launches_of(batch).len(), world.driver(batch).lost_work), (1, false));
+}

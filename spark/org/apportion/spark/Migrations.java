@@ -64,17 +64,27 @@ final class Migrations implements Runnable {
     return true;
   }
 
-  /** Spark has no call that reaches one block manager, so this goes to the endpoint that knows them all. */
-  private Map<String, BlockManagerInfo> blockManagers() {
-    Object dispatcher = Internals.get(sc.env().rpcEnv(), NettyRpcEnv.class, "dispatcher");
-    Map<String, BlockManagerInfo> byExecutor = new HashMap<>();
-    for (Object endpoint : ((Map<?, ?>) Internals.get(dispatcher, Dispatcher.class, "endpointRefs")).keySet()) {
-      if (endpoint instanceof BlockManagerMasterEndpoint) {
-        Object all = Internals.get(endpoint, BlockManagerMasterEndpoint.class, "blockManagerInfo");
-        Internals.<Tuple2<BlockManagerId, BlockManagerInfo>>list(all).forEach(e -> byExecutor.put(e._1().executorId(), e._2()));
-      }
+  void allowAsPeer(String executor) {
+    BlockManagerInfo blockManager = blockManagers().get(executor);
+    if (blockManager != null) {
+      String leaving = "org$apache$spark$storage$BlockManagerMasterEndpoint$$decommissioningBlockManagerSet";
+      Internals.call(masterField(leaving), "remove", blockManager.blockManagerId());
     }
+  }
+
+  private Map<String, BlockManagerInfo> blockManagers() {
+    Map<String, BlockManagerInfo> byExecutor = new HashMap<>();
+    Internals.<Tuple2<BlockManagerId, BlockManagerInfo>>list(masterField("blockManagerInfo"))
+        .forEach(entry -> byExecutor.put(entry._1().executorId(), entry._2()));
     return byExecutor;
+  }
+
+  /** Spark has no call that reaches one block manager, so this goes to the endpoint that knows them all. */
+  private Object masterField(String name) {
+    Object dispatcher = Internals.get(sc.env().rpcEnv(), NettyRpcEnv.class, "dispatcher");
+    Set<?> endpoints = ((Map<?, ?>) Internals.get(dispatcher, Dispatcher.class, "endpointRefs")).keySet();
+    Object master = endpoints.stream().filter(BlockManagerMasterEndpoint.class::isInstance).findAny().get();
+    return Internals.get(master, BlockManagerMasterEndpoint.class, name);
   }
 
   private synchronized boolean isFinished() {

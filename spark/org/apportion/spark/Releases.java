@@ -49,6 +49,8 @@ final class Releases {
       asked.stream().filter(migrations::start).forEach(accepted::add);
     } else if (mode.equals("RELEASE_MODE_KILL")) {
       accepted.addAll(kill(asked, true));
+    } else if (mode.equals("RELEASE_MODE_RESUME")) {
+      asked.stream().filter(this::resume).forEach(accepted::add);
     }
     ObjectNode answer = Json.object().put("mode", mode);
     asked.forEach(id -> answer.withArray(accepted.contains(id) ? "accepted" : "declined").add(Integer.parseInt(id)));
@@ -107,5 +109,18 @@ final class Releases {
     Object executors =
         asked.stream().filter(this::isRegistered).map(id -> new Tuple2<>(id, why)).toArray(Tuple2<?, ?>[]::new);
     return Internals.list(Internals.call(backend, "decommissionExecutors", executors, false, true));
+  }
+
+  /** Spark has no call for this. A cordon is only these three entries, since the executor was never told. */
+  private boolean resume(String id) {
+    synchronized (scheduler) {
+      synchronized (backend) {
+        backend.executorsPendingDecommission().remove(id);
+        scheduler.executorsPendingDecommission().remove(id);
+      }
+    }
+    migrations.allowAsPeer(id);
+    backend.reviveOffers();
+    return isRegistered(id);
   }
 }
