@@ -7,12 +7,9 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::support::spark::{Cluster, Mode, Spark, jobs, on_every_spark};
-use crate::support::{assert_contains, free_port, stdout, wait_until};
+use crate::support::{assert_contains, free_port, signal, stdout, wait_until};
 
-on_every_spark!(
-    an_application_keeps_its_files_settings_and_streams,
-    barriers_profiles_exclusions_and_speculation_work
-);
+on_every_spark!(an_application_keeps_its_files_settings_and_streams, barriers_profiles_and_exclusions_work);
 
 fn an_application_keeps_its_files_settings_and_streams(spark: Spark) {
     let authentication = "spark.authenticate=true spark.authenticate.secret=hunter2";
@@ -58,9 +55,9 @@ fn an_application_keeps_its_files_settings_and_streams(spark: Spark) {
     assert!(!cluster.service.log().contains("hunter2"));
 }
 
-fn barriers_profiles_exclusions_and_speculation_work(spark: Spark) {
+fn barriers_profiles_and_exclusions_work(spark: Spark) {
     let cluster = spark.cluster("[cluster]\nmax = { executors = 4 }");
-    let settings = "executorIdleTimeout=10s spark.excludeOnFailure.enabled=true spark.speculation=true";
+    let settings = "executorIdleTimeout=10s spark.excludeOnFailure.enabled=true";
     let mut job = cluster.submit("job", settings, "special_stages");
     let log = job.succeed();
     assert_eq!(job.reported("attempt_after_exclusion"), 1);
@@ -75,6 +72,22 @@ fn barriers_profiles_exclusions_and_speculation_work(spark: Spark) {
         [2]
     );
     assert_eq!(job.log().matches("nothing but the cluster's size limits this application").count(), 1);
+}
+
+#[test]
+fn a_straggler_asks_for_a_second_executor_and_a_lost_shuffle_is_computed_again() {
+    let Some(spark) = Spark::find(4, Mode::Managed) else { return };
+    let cluster = spark.cluster("[cluster]\nmax = { executors = 2 }");
+    let settings = "spark.executor.cores=2 spark.speculation=true spark.speculation.task.duration.threshold=1s \
+                    spark.shuffle.io.maxRetries=0";
+    let mut job = cluster.submit("job", settings, "straggler_and_lost_shuffle");
+    assert_eq!(job.reported("executors_for_a_straggler"), 2);
+
+    job.reported("shuffle_written");
+    cluster.service.executor_processes().into_iter().for_each(|pid| signal(pid, Signal::KILL));
+    job.tell("go on");
+    assert!(job.succeed().recomputed_map_tasks() > 0);
+    assert_eq!(job.reported("sum"), 4950);
 }
 
 /// The jar that `spark-jar` writes for `built_for`.

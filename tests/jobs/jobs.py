@@ -269,6 +269,27 @@ def special_stages():
         report(profile_cpus=cpus.withResources(profile).collect())
 
 
+def straggler_and_lost_shuffle():
+    done, inbox = os.path.abspath("straggler-done"), os.environ["JOB_INPUT"]
+
+    def watch(sc):
+        wait_until(lambda: executors(sc) == 2)
+        report(executors_for_a_straggler=executors(sc))
+        open(done, "w").close()
+
+    def read_slowly(values):
+        wait_until(lambda: os.path.getsize(inbox))
+        return values
+
+    with SparkContext() as sc:
+        threading.Thread(target=watch, args=[sc], daemon=True).start()
+        sc.parallelize([0], 1).foreach(lambda _: wait_until(lambda: os.path.exists(done)))
+        sums = sc.parallelize(range(100), 2).map(lambda n: (n % 2, n)).reduceByKey(lambda a, b: a + b, 2)
+        sums.count()
+        report(shuffle_written=True)
+        report(sum=sums.values().mapPartitions(read_slowly).sum())
+
+
 def notebook(*options):
     builder = SparkSession.builder
     for pair in options[1::2]:

@@ -159,6 +159,11 @@ impl Resources {
         self.guaranteed_dimensions(guarantee).map(covered).reduce(|all, one| all && one).unwrap_or(false)
     }
 
+    /// Whether a tenant that holds `held` is guaranteed at least part of `self` on top.
+    pub fn is_partly_within(self, guarantee: Self, held: Self) -> bool {
+        self.least(Self([1; MAX_DIMENSIONS])).is_within(guarantee, held)
+    }
+
     /// Whether a tenant that holds `held` could lose `self` and still have its guarantee.
     pub fn is_beyond(self, guarantee: Self, held: Self) -> bool {
         let kept = |at: usize| held.0[at].saturating_sub(self.0[at]) >= guarantee.0[at];

@@ -195,13 +195,17 @@ impl Application {
         }
     }
 
+    pub fn next_tick(&self) -> Time {
+        self.policy.deadline()
+    }
+
     pub fn deadline(&self, cx: &Context) -> Time {
         match self.link {
             Link::Absent { since } => since + cx.options.orphan_timeout,
             Link::Queued { until } | Link::Admitted { until } => until,
             Link::Returning | Link::Ended => Time::NEVER,
             Link::Connected => {
-                let own = self.policy.deadline().min(self.release_retry_at);
+                let own = self.next_tick().min(self.release_retry_at);
                 self.pools.iter().fold(own, |deadline, (&profile, pool)| {
                     deadline
                         .min(pool.backoff.deadline(cx.now))

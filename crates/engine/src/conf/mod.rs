@@ -68,7 +68,9 @@ impl SparkConf {
             "spark.submit.deployMode",
             "spark.task.",
         ];
-        key == "spark.master" || PREFIXES.iter().any(|prefix| key.starts_with(prefix))
+        // No such setting exists, but someone will put their token in it.
+        key != "spark.apportion.token"
+            && (key == "spark.master" || PREFIXES.iter().any(|prefix| key.starts_with(prefix)))
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {

@@ -29,7 +29,7 @@ impl Engine {
         self.grace_check_at = self.grace_check_at.min(due.max(now + Millis(1)));
     }
 
-    /// The tenant whose guarantee covers the application's next start, and that start's size.
+    /// The tenant whose guarantee is unmet without the application's next start, and that start's size.
     /// `claimed` is how much of each tenant's guarantee is already spoken for.
     pub(super) fn unmet_guarantee(
         &self,
@@ -39,7 +39,7 @@ impl Engine {
         let app = self.apps.get(&app)?;
         let (_, _, size) = app.next_starts().next()?;
         let covers = |&node: &NodeId| {
-            size.is_within(self.shares.guaranteed(node), self.shares.totals(node).used + claimed(node))
+            size.is_partly_within(self.shares.guaranteed(node), self.shares.totals(node).used + claimed(node))
         };
         Some((self.shares.path(app.node).find(covers)?, size))
     }

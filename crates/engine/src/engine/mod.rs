@@ -116,10 +116,7 @@ impl Engine {
         change(app, &mut cx);
         self.room_freed |= self.shares.update(app.node, app.settle(&mut cx));
         let wake_at = app.deadline(&cx);
-        if wake_at != app.wake_at {
-            self.timers.remove(&(std::mem::replace(&mut app.wake_at, wake_at), id));
-            self.timers.extend((wake_at != Time::NEVER).then_some((wake_at, id)));
-        }
+        set_timer(&mut self.timers, app, wake_at);
         self.touched.insert(id);
         match app.promised_since {
             Some(since) if app.promised() == Resources::ZERO => {
@@ -143,7 +140,17 @@ impl Engine {
     }
 
     pub fn handle_events(&mut self, now: Time, app: AppId, events: &[Event]) {
-        self.hear(now, app, |app, cx| app.handle_events(cx, events));
+        let only_tasks =
+            events.iter().all(|event| matches!(event, Event::TaskStarted(_) | Event::TaskEnded(..)));
+        match self.apps.get_mut(&app) {
+            // Nearly all input is this. It changes nothing but the model until the policy's next tick.
+            Some(app) if only_tasks && app.link == Link::Connected => {
+                app.handle_events(&mut Context { now, options: &self.options, out: &mut self.out }, events);
+                let wake_at = app.wake_at.min(app.next_tick());
+                set_timer(&mut self.timers, app, wake_at);
+            }
+            _ => self.hear(now, app, |app, cx| app.handle_events(cx, events)),
+        }
     }
 
     pub fn handle_snapshot(&mut self, now: Time, app: AppId, snapshot: Snapshot) {
@@ -225,6 +232,9 @@ impl Engine {
     /// Shares out the cluster, and returns all that there is to do.
     pub fn poll_output(&mut self, now: Time) -> Output {
         self.handle_deadline(now);
+        if self.touched.is_empty() && self.shares.contested.is_empty() && !self.room_freed {
+            return std::mem::take(&mut self.out);
+        }
         let over: Vec<_> = self
             .touched
             .iter()
@@ -272,5 +282,12 @@ impl Engine {
 
     pub fn application_status(&self, now: Time, app: AppId) -> Option<ApplicationStatus> {
         Some(self.apps.get(&app)?.status(now, &self.shares))
+    }
+}
+
+fn set_timer(timers: &mut BTreeSet<(Time, AppId)>, app: &mut Application, wake_at: Time) {
+    if wake_at != app.wake_at {
+        timers.remove(&(std::mem::replace(&mut app.wake_at, wake_at), app.id));
+        timers.extend((wake_at != Time::NEVER).then_some((wake_at, app.id)));
     }
 }

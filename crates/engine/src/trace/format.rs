@@ -1,4 +1,4 @@
-//! The lines of a trace and of its decisions. docs/decide.md describes both.
+//! The lines of a trace and of its decisions. tests/spark-oracle/README.md describes both.
 
 use std::collections::BTreeMap;
 

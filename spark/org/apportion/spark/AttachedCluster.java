@@ -5,11 +5,15 @@ import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.Collections;
 import java.util.HashMap;
 import java.util.Map;
+import java.util.concurrent.Future;
+import java.util.concurrent.ScheduledExecutorService;
+import java.util.concurrent.TimeUnit;
 import org.apache.spark.ExecutorAllocationManager;
 import org.apache.spark.SparkConf;
 import org.apache.spark.SparkContext;
 import org.apache.spark.api.plugin.DriverPlugin;
 import org.apache.spark.api.plugin.PluginContext;
+import org.apache.spark.util.ThreadUtils;
 
 /** Attached mode: the application keeps its own cluster manager, and asks it for what the coordinator grants. */
 final class AttachedCluster implements DriverPlugin, Cluster {
@@ -25,10 +29,15 @@ final class AttachedCluster implements DriverPlugin, Cluster {
     {"spark.executor.instances", "0"},
   };
 
+  private static final long REPEAT_SECONDS = 5;
+
   private final Locality locality = new Locality();
+  private final ScheduledExecutorService timer = ThreadUtils.newDaemonSingleThreadScheduledExecutor("apportion-timer");
   private SparkContext sc;
   private SparkConf usersConf;
   private Session session;
+  private JsonNode latest;
+  private Future<?> repeat;
 
   @Override
   public Map<String, String> init(SparkContext context, PluginContext plugin) {
@@ -69,6 +78,7 @@ final class AttachedCluster implements DriverPlugin, Cluster {
 
   @Override
   public void shutdown() {
+    timer.shutdownNow();
     if (session != null) {
       session.stop();
     }
@@ -80,14 +90,36 @@ final class AttachedCluster implements DriverPlugin, Cluster {
   }
 
   @Override
-  public boolean apply(JsonNode grant) {
+  public synchronized void apply(JsonNode grant, Runnable acknowledge) {
+    if (repeat != null) {
+      repeat.cancel(false);
+    }
+    latest = grant;
+    boolean accepted = request(grant.path("executors"));
+    if (accepted) {
+      acknowledge.run();
+    }
+    // YARN forgets the total when it restarts the application's master.
+    if (!timer.isShutdown() && (!accepted || sc.master().equals("yarn"))) {
+      repeat = timer.schedule(() -> applyAgain(grant, acknowledge), REPEAT_SECONDS, TimeUnit.SECONDS);
+    }
+  }
+
+  private synchronized void applyAgain(JsonNode grant, Runnable acknowledge) {
+    if (grant == latest) {
+      apply(grant, acknowledge);
+    }
+  }
+
+  private boolean request(JsonNode executors) {
     Map<Integer, Integer> totals = new HashMap<>();
-    JsonNode executors = grant.path("executors");
     executors.fieldNames().forEachRemaining(id -> totals.put(Integer.valueOf(id), executors.get(id).asInt()));
     Object[] request = {Internals.map(totals), Internals.map(locality.tasks()), Internals.map(locality.hosts())};
-    if (!(Boolean) Internals.call(sc.schedulerBackend(), "requestTotalExecutors", request)) {
-      throw new IllegalStateException("the cluster manager did not accept the new total");
+    try {
+      return (Boolean) Internals.call(sc.schedulerBackend(), "requestTotalExecutors", request);
+    } catch (IllegalStateException e) {
+      Session.LOG.warn("The cluster manager did not take the new total; trying again: {}", e.getMessage());
+      return false;
     }
-    return true;
   }
 }

@@ -8,8 +8,8 @@ interface Cluster {
   /** Adds the mode, and what goes with it. */
   void describe(ObjectNode hello);
 
-  /** Says whether the coordinator should be told that the grant is now in force. */
-  boolean apply(JsonNode grant);
+  /** Calls {@code acknowledge} once the grant is in force, if the coordinator needs to know. */
+  void apply(JsonNode grant, Runnable acknowledge);
 
   /** Says whether the executor had not registered, and now never will. */
   default boolean cancelStart(String executor) {

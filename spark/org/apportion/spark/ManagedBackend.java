@@ -77,11 +77,10 @@ final class ManagedBackend extends CoarseGrainedSchedulerBackend implements Clus
   }
 
   @Override
-  public boolean apply(JsonNode grant) {
+  public void apply(JsonNode grant, Runnable acknowledge) {
     BitSet allowed = new BitSet();
     grant.path("starting").forEach(executor -> allowed.set(executor.asInt()));
     starting = allowed;
-    return false;
   }
 
   /** True for the first caller only, so a registration and a cancellation cannot both win. */

@@ -40,21 +40,39 @@ final class Releases {
     release.path("executors").forEach(id -> asked.add(id.asText()));
     String mode = release.path("mode").asText();
     Set<String> accepted = new HashSet<>();
-    if (mode.equals("RELEASE_MODE_IF_IDLE")) {
-      asked.stream().filter(cluster::cancelStart).forEach(accepted::add);
-      accepted.addAll(releaseIfIdle(asked, release.path("nextTask").asLong()));
-    } else if (mode.equals("RELEASE_MODE_CORDON")) {
-      accepted.addAll(cordon(asked));
-    } else if (mode.equals("RELEASE_MODE_MIGRATE")) {
-      asked.stream().filter(migrations::start).forEach(accepted::add);
-    } else if (mode.equals("RELEASE_MODE_KILL")) {
-      accepted.addAll(kill(asked, true));
-    } else if (mode.equals("RELEASE_MODE_RESUME")) {
-      asked.stream().filter(this::resume).forEach(accepted::add);
+    try {
+      carryOut(mode, asked, release.path("nextTask").asLong(), accepted);
+    } catch (RuntimeException e) {
+      // The coordinator must have an answer, and asks again for what is declined.
+      Session.LOG.warn("Cannot carry out the coordinator's release", e);
     }
     ObjectNode answer = Json.object().put("mode", mode);
     asked.forEach(id -> answer.withArray(accepted.contains(id) ? "accepted" : "declined").add(Integer.parseInt(id)));
     return answer;
+  }
+
+  private void carryOut(String mode, List<String> asked, long nextTask, Set<String> accepted)
+      throws InterruptedException {
+    switch (mode) {
+      case "RELEASE_MODE_IF_IDLE":
+        asked.stream().filter(cluster::cancelStart).forEach(accepted::add);
+        accepted.addAll(releaseIfIdle(asked, nextTask));
+        break;
+      case "RELEASE_MODE_CORDON":
+        accepted.addAll(cordon(asked));
+        break;
+      case "RELEASE_MODE_MIGRATE":
+        asked.stream().filter(migrations::start).forEach(accepted::add);
+        break;
+      case "RELEASE_MODE_KILL":
+        accepted.addAll(kill(asked, true));
+        break;
+      case "RELEASE_MODE_RESUME":
+        asked.stream().filter(this::resume).forEach(accepted::add);
+        break;
+      default:
+        break;
+    }
   }
 
   /**

@@ -145,9 +145,8 @@ final class Session {
       LOG.info("Waiting for more executors: {}", wait);
     }
     lastWait = wait;
-    if (cluster.apply(grant)) {
-      outbox.answer("grantApplied", Json.object().set("generation", grant.get("generation")));
-    }
+    ObjectNode applied = Json.object().set("generation", grant.get("generation"));
+    cluster.apply(grant, () -> outbox.answer("grantApplied", applied));
   }
 
   /** Fails the running jobs with {@code reason}, and then stops the context, which can get no more executors. */
