@@ -86,7 +86,7 @@ async fn main() {
     apportion::cli::allow_many_connections().unwrap();
     ingest().await;
     for applications in [100, 10_000] {
-        for database in [Database::sqlite().await, Database::postgres().await].into_iter().flatten() {
+        for database in [Some(Database::sqlite()), Database::postgres()].into_iter().flatten() {
             admit(database, applications).await;
         }
     }

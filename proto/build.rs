@@ -8,7 +8,7 @@ use prost::Message;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=apportion");
-    let files = ["admin", "driver", "report"].map(|name| format!("apportion/v1/{name}.proto"));
+    let files = ["adapter", "admin", "driver", "report"].map(|name| format!("apportion/v1/{name}.proto"));
     let descriptors = protox::compile(files, ["."])?;
     let encoded = descriptors.encode_to_vec();
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), &encoded)?;
@@ -17,7 +17,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .btree_map(".")
         .boxed(".apportion.v1.SessionRequest.message.hello")
         .boxed(".apportion.v1.SessionRequest.message.snapshot")
-        .skip_debug([".apportion.v1.Hello"])
+        .skip_debug([".apportion.v1.Hello", ".apportion.v1.LaunchRequest"])
         .compile_fds(descriptors)?;
     pbjson_build::Builder::new().btree_map(["."]).register_descriptors(&encoded)?.build(&[".apportion"])?;
     Ok(())

@@ -45,32 +45,50 @@ install_connect_client() {
     "$tools/spark-$spark4/bin/pip" install --quiet --disable-pip-version-check "pyspark[connect]==$spark4"
 }
 
-start_postgres() {
-  local bin as_owner=()
-  bin=$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -n 1)
-  [[ -x $bin/initdb ]] || bin=$(dirname "$(command -v initdb || echo /missing/initdb)")
-  if [[ ! -x $bin/initdb ]]; then
-    echo "PostgreSQL's initdb is not installed, so its tests will be skipped." >&2
-    return
+# install_programs PACKAGE... prints a folder of conda-forge's builds. It fails if there is no micromamba.
+install_programs() {
+  local folder=$tools/programs
+  if [[ $(cat "$folder/installed" 2>/dev/null) != "$*" ]]; then
+    command -v micromamba >/dev/null || return
+    echo "Installing $* in $folder" >&2
+    rm -rf "$folder"
+    micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "$@" >&2 || return
+    echo "$*" >"$folder/installed"
   fi
-  postgres_data=$(mktemp -d)
-  if ((EUID == 0)); then # PostgreSQL refuses to run as root.
-    chown nobody "$postgres_data"
-    as_owner=(runuser -u nobody --)
-  fi
-  pg_ctl=(env -C / "${as_owner[@]}" "$bin/pg_ctl" --silent --pgdata "$postgres_data/data")
-  trap '"${pg_ctl[@]}" stop --mode immediate; rm -rf "$postgres_data"' EXIT
-  "${pg_ctl[@]}" init --options '--username apportion --auth trust --encoding UTF8 --no-locale --no-sync' >/dev/null
-  # It listens only on a socket in its own private folder.
-  "${pg_ctl[@]}" start --log "$postgres_data/log" --options "-c listen_addresses= -k $postgres_data"
-  export APPORTION_TEST_POSTGRES="postgres://apportion@localhost/postgres?host=$postgres_data"
+  echo "$folder/bin"
 }
 
-# Tells the tests and benchmarks where real Spark and PostgreSQL are.
+provide_postgres() {
+  local pg_ctl
+  pg_ctl=$(printf '%s\n' /usr/lib/postgresql/*/bin/pg_ctl | sort -V | tail -n 1)
+  [[ -x $pg_ctl ]] || pg_ctl=$(command -v pg_ctl) || return
+  export APPORTION_TEST_POSTGRES=${pg_ctl%/*}
+}
+
+provide_kubernetes_and_compose() {
+  local programs
+  programs=$(install_programs kubernetes-{server,client,node,helm} etcd docker-compose) || return
+  export APPORTION_TEST_KUBERNETES=$programs APPORTION_TEST_COMPOSE=$programs/docker-compose
+}
+
+# Root with debootstrap makes a base image of its own, and so needs no registry.
+provide_docker() {
+  docker info >/dev/null 2>&1 || return
+  export APPORTION_TEST_DOCKER_BASE=debian:bookworm-slim
+  if ((EUID == 0)) && command -v debootstrap >/dev/null; then
+    "$root/scripts/base-image" >/dev/null || exit
+    APPORTION_TEST_DOCKER_BASE=apportion-base
+  fi
+}
+
+# Tells the tests and benchmarks where the real things are.
 provide_real_things() {
   APPORTION_TEST_SPARK_4=$(install_spark "$spark4")
   APPORTION_TEST_SPARK_3=$(install_spark "$spark3")
-  export APPORTION_TEST_SPARK_4 APPORTION_TEST_SPARK_3
   install_connect_client
-  start_postgres
+  install_python examples grpcio grpcio-tools
+  export APPORTION_TEST_SPARK_4 APPORTION_TEST_SPARK_3 APPORTION_TEST_PYTHON=$tools/examples/bin/python
+  provide_postgres || echo "PostgreSQL is not installed, so its tests will be skipped." >&2
+  provide_docker || echo "No Docker engine answers, so its tests will be skipped." >&2
+  provide_kubernetes_and_compose || echo "Without micromamba, the tests of Kubernetes and Compose will be skipped." >&2
 }

@@ -105,9 +105,11 @@ fn tls(conf: &BTreeMap<String, String>) -> Result<Option<Tls>> {
 /// The admin token of this machine's coordinator is never sent to another machine.
 fn admin_token_for(address: &str) -> Option<Sourced<String>> {
     let home = Home::find().ok()?;
-    let is_local = address.starts_with("localhost:")
-        || address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_loopback())
-        || home.address().as_deref() == Some(address);
+    let is_local = address.split(',').map(str::trim).all(|address| {
+        address.starts_with("localhost:")
+            || address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_loopback())
+            || home.address().as_deref() == Some(address)
+    });
     let source = format!("{}, as APPORTION_TOKEN is not set", home.token_file().display());
     Some(Sourced::new(home.admin_token().filter(|_| is_local)?, source))
 }

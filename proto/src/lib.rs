@@ -14,7 +14,7 @@ pub use generated::*;
 pub const FILE_DESCRIPTOR_SET: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
 /// The largest message that either side accepts.
-pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
+pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
 
 /// Leaves out the resume token and the executor command, which are secrets.
 impl fmt::Debug for Hello {

@@ -29,7 +29,10 @@ pub async fn call<T>(request: impl AsyncFnOnce(&mut Client) -> Result<Response<T
                 Code::Unauthenticated | Code::PermissionDenied => {
                     anyhow!(located.explain_unauthenticated(status.message()))
                 }
-                Code::InvalidArgument | Code::NotFound | Code::FailedPrecondition => {
+                Code::InvalidArgument
+                | Code::NotFound
+                | Code::FailedPrecondition
+                | Code::ResourceExhausted => {
                     anyhow!("{}", status.message())
                 }
                 _ => unreachable(status.message()),

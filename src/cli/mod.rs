@@ -41,6 +41,9 @@ enum Command {
         /// A TOML file. Without one: loopback, SQLite, one tenant, and executors on this machine
         #[arg(long, value_name = "FILE")]
         config: Option<PathBuf>,
+        /// Write off executors that were started by another adapter or on another machine. Only if they are gone for good
+        #[arg(long)]
+        abandon_executors: bool,
     },
     /// Run spark-submit under the coordinator, and exit with its status
     Submit {
@@ -95,7 +98,7 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command) -> Result<()> {
     match command {
-        Command::Serve { config } => serve::run(config.as_deref()),
+        Command::Serve { config, abandon_executors } => serve::run(config.as_deref(), abandon_executors),
         Command::Submit { tenant, arguments } => submit::run(tenant, arguments),
         Command::SparkJar { output } => {
             let jar = spark::plugin_jar(&Installation::find()?, &Home::find()?)?;

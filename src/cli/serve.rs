@@ -12,7 +12,7 @@ use tracing_subscriber::EnvFilter;
 use crate::home::Home;
 
 #[tokio::main]
-pub async fn run(file: Option<&Path>) -> Result<()> {
+pub async fn run(file: Option<&Path>, abandon_executors: bool) -> Result<()> {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info,sqlx=warn"));
     tracing_subscriber::fmt()
         .with_env_filter(filter)
@@ -31,7 +31,7 @@ pub async fn run(file: Option<&Path>) -> Result<()> {
             shutdown.cancel();
         });
     }
-    crate::server::serve(file, &Home::find()?, shutdown).await
+    crate::server::serve(file, &Home::find()?, abandon_executors, shutdown).await
 }
 
 /// Every driver holds a connection, and the usual soft limit on open files is 1,024.

@@ -8,43 +8,54 @@ use tower::retry::Policy;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceBuilder};
 
-use super::{Adapter, AdapterError, ContainerSpec};
+use super::{Adapter, AdapterError, ContainerSpec, Stopping};
 
-const CONCURRENT_CALLS: usize = 128;
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
 
+/// Fails only when the failure is certain.
+pub type Call<Request, Response> = BoxCloneSyncService<Request, Response, AdapterError>;
+
+/// Each has a limit of its own, so that a flood of launches does not hold up the stops that make room.
 #[derive(Clone)]
-pub enum Call {
-    Launch(ContainerSpec),
-    Stop(ContainerId),
-    CleanUp(AppId),
+pub struct Calls {
+    pub launch: Call<ContainerSpec, ()>,
+    pub stop: Call<ContainerId, Stopping>,
+    pub clean_up: Call<AppId, ()>,
 }
 
-/// Fails only when the failure is certain.
-pub type Calls = BoxCloneSyncService<Call, (), AdapterError>;
+pub fn calls(adapter: &Arc<dyn Adapter>, concurrency: usize) -> Calls {
+    Calls {
+        launch: layered(adapter, concurrency, |adapter, spec| async move { adapter.launch(&spec).await }),
+        stop: layered(
+            adapter,
+            concurrency,
+            |adapter, container| async move { adapter.stop(container).await },
+        ),
+        clean_up: layered(adapter, concurrency, |adapter, app| async move { adapter.clean_up(app).await }),
+    }
+}
 
-pub fn calls(adapter: Arc<dyn Adapter>) -> Calls {
-    let call = move |call| {
-        let adapter = Arc::clone(&adapter);
-        async move {
-            match call {
-                Call::Launch(spec) => adapter.launch(&spec).await,
-                Call::Stop(container) => adapter.stop(container).await,
-                Call::CleanUp(app) => adapter.clean_up(app).await,
-            }
-        }
-    };
+fn layered<Request, Response, Answer>(
+    adapter: &Arc<dyn Adapter>,
+    concurrency: usize,
+    call: fn(Arc<dyn Adapter>, Request) -> Answer,
+) -> Call<Request, Response>
+where
+    Request: Clone + Send + 'static,
+    Answer: Future<Output = Result<Response, AdapterError>> + Send + 'static,
+{
+    let adapter = Arc::clone(adapter);
     let timed_out = |error: BoxError| {
         error.downcast().map_or_else(|error| AdapterError::Unknown(error.to_string()), |error| *error)
     };
     let layered = ServiceBuilder::new()
         .retry(UntilKnown { pause: FIRST_RETRY }) // Outermost, so that a call holds no permit while it waits.
-        .concurrency_limit(CONCURRENT_CALLS)
+        .concurrency_limit(concurrency)
         .map_err(timed_out)
         .timeout(CALL_TIMEOUT) // Innermost, so that waiting for a permit is not a timeout.
-        .service_fn(call);
+        .service_fn(move |request| call(Arc::clone(&adapter), request));
     BoxCloneSyncService::new(layered)
 }
 
@@ -54,10 +65,14 @@ struct UntilKnown {
     pause: Duration,
 }
 
-impl Policy<Call, (), AdapterError> for UntilKnown {
+impl<Request: Clone, Response> Policy<Request, Response, AdapterError> for UntilKnown {
     type Future = tokio::time::Sleep;
 
-    fn retry(&mut self, _: &mut Call, result: &mut Result<(), AdapterError>) -> Option<Self::Future> {
+    fn retry(
+        &mut self,
+        _: &mut Request,
+        result: &mut Result<Response, AdapterError>,
+    ) -> Option<Self::Future> {
         let Err(AdapterError::Unknown(error)) = result else { return None };
         let pause = self.pause.mul_f64(0.5 + fastrand::f64() / 2.0);
         self.pause = SLOWEST_RETRY.min(self.pause * 2);
@@ -65,7 +80,7 @@ impl Policy<Call, (), AdapterError> for UntilKnown {
         Some(tokio::time::sleep(pause))
     }
 
-    fn clone_request(&mut self, call: &Call) -> Option<Call> {
-        Some(call.clone())
+    fn clone_request(&mut self, request: &Request) -> Option<Request> {
+        Some(request.clone())
     }
 }

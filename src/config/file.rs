@@ -1,5 +1,6 @@
 //! The configuration as it is written.
 
+use std::num::{NonZeroU16, NonZeroU32};
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
@@ -7,6 +8,7 @@ use anyhow::{Result, anyhow};
 use config::{Environment, FileFormat};
 use serde::Deserialize;
 
+use super::adapters::{AdapterKind, Docker, External, Kubernetes, Process};
 use super::tenant::Tenant;
 use super::values::{Address, Number, Quantities, Span};
 
@@ -26,6 +28,19 @@ pub struct Server {
     pub database: Option<String>,
     pub tls: Option<Tls>,
     pub allow_plaintext: bool,
+    pub lease: Option<Span>,
+    pub keep_alive: Option<Span>,
+    pub retention: Option<Span>,
+    pub limits: Limits,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub applications_per_token: Option<Number<NonZeroU32>>,
+    pub streams_per_token: Option<Number<NonZeroU32>>,
+    pub calls_per_second: Option<Number<NonZeroU32>>,
+    pub messages_per_second: Option<Number<NonZeroU32>>,
 }
 
 /// PEM files.
@@ -50,32 +65,13 @@ pub struct Cluster {
     pub orphan_timeout: Option<Span>,
     pub start_timeout: Option<Span>,
     pub settle_time: Option<Span>,
-    pub process: Process,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum AdapterKind {
-    #[default]
-    Process,
-    /// Attached drivers only.
-    None,
-}
-
-/// The `process` adapter's settings.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Process {
-    /// By default, each driver's own.
-    pub spark_home: Option<PathBuf>,
-    pub java_home: Option<PathBuf>,
-    /// The name by which drivers and executors reach this machine.
-    pub hostname: Option<String>,
-    /// Where executors keep their logs and files. By default, `executors` in `APPORTION_HOME`.
-    pub work_dir: Option<PathBuf>,
-    pub trust_drivers: bool,
-    /// How long the logs of an application's executors are kept after it ends.
-    pub log_retention: Option<Span>,
+    pub pending_timeout: Option<Span>,
+    pub max_pending: Option<Number<NonZeroU32>>,
+    pub concurrent_calls: Option<Number<NonZeroU16>>,
+    pub process: Option<Process>,
+    pub docker: Option<Docker>,
+    pub kubernetes: Option<Kubernetes>,
+    pub external: Option<External>,
 }
 
 pub fn read(text: &str) -> Result<File> {

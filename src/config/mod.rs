@@ -1,19 +1,25 @@
 //! The coordinator's configuration: a TOML file, with scalars overridden by `APPORTION__SECTION__KEY`.
 
+mod adapters;
 mod file;
 mod listen;
+mod placement;
+mod service;
 mod tenant;
 mod values;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+pub use adapters::{AdapterSettings, Docker, External, Kubernetes, Process, TemplateFile};
+use anyhow::{Context, Result, bail};
 use apportion_engine::units::MIB;
-use apportion_engine::{Amounts, Options, TenantSpec, Tenants, path_up};
-pub use file::{AdapterKind, Process};
+use apportion_engine::{Amounts, Options, TenantSpec, Tenants};
 pub use listen::{DEFAULT_GRPC, Listen};
+use placement::Placements;
 use procfs::Current;
+pub use service::Service;
+use service::count;
 pub use values::Account;
 
 use crate::home::Home;
@@ -21,16 +27,19 @@ use crate::store::Location;
 
 pub const DEFAULT_TENANT: &str = "default";
 
+const PENDING_PODS: u32 = 100;
+
 /// A configuration that has passed every check.
 pub struct Config {
     pub listen: Listen,
+    pub service: Service,
     /// `None` for SQLite in `APPORTION_HOME`.
     database: Option<Location>,
-    pub adapter: AdapterKind,
-    pub process: Process,
+    pub adapter: AdapterSettings,
+    pub concurrent_calls: usize,
     pub options: Options,
     pub tenants: Tenants,
-    run_as: BTreeMap<String, Account>,
+    pub placements: Placements,
 }
 
 impl Config {
@@ -44,16 +53,16 @@ impl Config {
         self.database.clone().unwrap_or_else(|| Location::Sqlite(home.database()))
     }
 
-    /// The account under which the process adapter runs a tenant's executors.
-    pub fn run_as(&self, tenant: &str) -> Option<Account> {
-        path_up(tenant).find_map(|name| self.run_as.get(name).copied())
-    }
-
     pub fn check_reloadable(&self, next: &Self) -> Result<()> {
         let parts = [
-            ("[server]", self.listen == next.listen && self.database == next.database),
-            ("cluster.adapter", self.adapter == next.adapter),
-            ("[cluster.process]", self.process == next.process),
+            (
+                "[server]",
+                self.listen == next.listen && self.service == next.service && self.database == next.database,
+            ),
+            (
+                "cluster.adapter or its settings",
+                self.adapter == next.adapter && self.concurrent_calls == next.concurrent_calls,
+            ),
         ];
         match parts.into_iter().find(|(_, same)| !same) {
             Some((part, _)) => bail!("a change to {part} needs a restart, which running jobs survive"),
@@ -62,10 +71,11 @@ impl Config {
     }
 
     fn validate(file: file::File, without_file: bool) -> Result<Self> {
-        let file::File { server, cluster, tenants } = file;
+        let file::File { server, mut cluster, tenants } = file;
+        let adapter = AdapterSettings::take_from(&mut cluster)?;
         let max = match cluster.max {
             Some(max) => max.0,
-            None if cluster.adapter == AdapterKind::Process => this_machine(without_file)?,
+            None if matches!(adapter, AdapterSettings::Process(_)) => this_machine(without_file)?,
             None => Amounts::default(),
         };
         let root = TenantSpec {
@@ -75,46 +85,52 @@ impl Config {
             queue_timeout: cluster.queue_timeout.map(|time| time.0),
             ..TenantSpec::default()
         };
-        let run_as = tenants.iter().filter_map(|tenant| Some((tenant.name(), tenant.run_as?))).collect();
+        let mut placements: BTreeMap<_, _> =
+            tenants.iter().map(|tenant| (tenant.name(), tenant.placement())).collect();
         let mut specs: Vec<_> = tenants.into_iter().map(TenantSpec::from).collect();
         if specs.is_empty() {
             specs.push(TenantSpec::named(DEFAULT_TENANT));
+            placements.insert(DEFAULT_TENANT.to_owned(), Default::default());
         }
-        let defaults = Options::default();
+        let mut defaults = Options::default();
+        if matches!(adapter, AdapterSettings::Kubernetes(_)) {
+            defaults.max_pending = PENDING_PODS;
+        }
         let config = Self {
             listen: Listen::new(&server)?,
+            service: Service::new(&server)?,
             database: server.database.map(|url| location(url.trim())).transpose()?,
-            adapter: cluster.adapter,
-            process: cluster.process,
+            concurrent_calls: cluster
+                .concurrent_calls
+                .map_or(adapter.default_concurrency(), |count| count.0.get().into()),
             options: Options {
-                launches: cluster.adapter != AdapterKind::None,
+                launches: adapter != AdapterSettings::None,
                 shuffle_service: cluster.shuffle_service,
                 orphan_timeout: cluster.orphan_timeout.map_or(defaults.orphan_timeout, |time| time.0),
                 start_timeout: cluster.start_timeout.map_or(defaults.start_timeout, |time| time.0),
+                pending_timeout: cluster.pending_timeout.map_or(defaults.pending_timeout, |time| time.0),
+                max_pending: count(cluster.max_pending, defaults.max_pending),
+                applications_per_token: count(
+                    server.limits.applications_per_token,
+                    defaults.applications_per_token,
+                ),
                 settle_time: cluster.settle_time.map_or(defaults.settle_time, |time| time.0),
             },
             tenants: Tenants::new(root, specs.clone())?,
-            run_as,
+            placements: Placements::new(placements, &adapter)?,
+            adapter,
         };
         config.check_accounts(&specs)?;
         Ok(config)
     }
 
     fn check_accounts(&self, specs: &[TenantSpec]) -> Result<()> {
-        if let Some(tenant) = self.run_as.keys().next() {
-            ensure!(
-                self.adapter == AdapterKind::Process,
-                "tenant {tenant} has run_as, which only the process adapter uses"
-            );
-            ensure!(
-                self.process.work_dir.is_some(),
-                "tenant {tenant} has run_as, and other users cannot enter APPORTION_HOME: set cluster.process.work_dir"
-            );
-        }
         let grpc = self.listen.grpc;
-        let exposed =
-            self.adapter == AdapterKind::Process && !grpc.ip().is_loopback() && !self.process.trust_drivers;
-        if let Some(spec) = specs.iter().find(|spec| exposed && self.run_as(&spec.name).is_none()) {
+        let exposed = !grpc.ip().is_loopback()
+            && matches!(&self.adapter, AdapterSettings::Process(process) if !process.trust_drivers);
+        let has_no_account =
+            |spec: &&TenantSpec| self.placements.inherited(&spec.name, |rules| &rules.run_as).is_none();
+        if let Some(spec) = specs.iter().filter(|_| exposed).find(has_no_account) {
             bail!(
                 "server.grpc ({grpc}) is open to other machines, and the process adapter would run tenant {}'s code as \
                  this user. Give the tenant a run_as user, or set cluster.process.trust_drivers = true",

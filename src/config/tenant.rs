@@ -4,6 +4,7 @@ use apportion_engine::conf::Ceilings;
 use apportion_engine::{Order, TenantSpec};
 use serde::Deserialize;
 
+use super::placement::Rules;
 use super::values::{Account, Number, Quantities, Span};
 
 #[derive(Deserialize)]
@@ -27,7 +28,10 @@ pub struct Tenant {
     queue_timeout: Option<Span>,
     #[serde(default)]
     ceilings: CeilingsTable,
-    pub run_as: Option<Account>,
+    run_as: Option<Account>,
+    images: Option<Vec<String>>,
+    namespace: Option<String>,
+    service_account: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -44,6 +48,15 @@ struct CeilingsTable {
 impl Tenant {
     pub fn name(&self) -> String {
         self.name.trim().to_owned()
+    }
+
+    pub fn placement(&self) -> Rules {
+        Rules {
+            run_as: self.run_as,
+            images: self.images.clone(),
+            namespace: self.namespace.clone(),
+            service_account: self.service_account.clone(),
+        }
     }
 }
 

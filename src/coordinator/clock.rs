@@ -15,7 +15,11 @@ pub struct Clock {
 impl Clock {
     pub fn start() -> Self {
         let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Self { started: Instant::now(), origin: Time(since_epoch.as_millis() as u64) }
+        Self::starting_at(Time(since_epoch.as_millis() as u64))
+    }
+
+    pub fn starting_at(origin: Time) -> Self {
+        Self { started: Instant::now(), origin }
     }
 
     pub fn now(&self) -> Time {

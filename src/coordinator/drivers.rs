@@ -30,9 +30,12 @@ pub struct Drivers {
 }
 
 impl Drivers {
-    pub fn greet(&mut self, now: Time, engine: &mut Engine, hello: Hello) {
+    pub fn greet(&mut self, now: Time, engine: &mut Engine, mut hello: Hello) {
         let admitted = engine.handle_hello(now, hello.registration, hello.arrival).map(|app| {
             self.connections += 1;
+            // It stays where it began, whatever the configuration has become.
+            hello.template.placement.namespace =
+                engine.registration(app).and_then(|who| who.namespace.clone());
             let (sender, downlink) = mpsc::channel(UNREAD_LIMIT);
             let (serial, template) = (self.connections, Arc::new(hello.template));
             self.by_app.insert(app, Driver { serial, downlink: Some(sender), welcomed: false, template });
@@ -58,7 +61,7 @@ impl Drivers {
             }
             Report::GrantApplied(generation) => engine.handle_grant_applied(now, app, generation),
             Report::Goodbye => engine.handle_end(now, app, EndReason::Finished),
-            Report::Revoked => engine.handle_end(now, app, EndReason::Revoked),
+
             Report::Disconnected => {
                 driver.downlink = None;
                 engine.handle_disconnect(now, app);

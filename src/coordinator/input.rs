@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use apportion_engine::conf::ProfileRequest;
 use apportion_engine::model::{Event, Snapshot};
 use apportion_engine::output::{Message, ReleaseMode};
-use apportion_engine::reasons::{Exit, LaunchError, Refusal};
+use apportion_engine::reasons::{LaunchError, Notice, Refusal};
 use apportion_engine::{AppId, Arrival, ContainerId, Engine, ExecutorId, ProfileId, Registration, Time};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot};
 
+use super::Turn;
 use crate::cluster::Template;
 
 /// One stream of one driver. A later stream of the same application replaces it.
@@ -34,15 +35,10 @@ pub enum Report {
     Profile(ProfileId, ProfileRequest),
     Events(Vec<Event>),
     Snapshot(Box<Snapshot>),
-    ReleaseAnswer {
-        mode: ReleaseMode,
-        accepted: Vec<ExecutorId>,
-        declined: Vec<ExecutorId>,
-    },
+    ReleaseAnswer { mode: ReleaseMode, accepted: Vec<ExecutorId>, declined: Vec<ExecutorId> },
     GrantApplied(u64),
     Goodbye,
-    /// Its token has been revoked.
-    Revoked,
+
     Disconnected,
 }
 
@@ -50,26 +46,26 @@ type Task = Box<dyn FnOnce(Time, &mut Engine) + Send>;
 
 pub enum Input {
     Hello(Box<Hello>),
-    Report(Connection, Report),
+    Report(Connection, Report, Option<Turn>),
     Launched(ContainerId, Result<(), LaunchError>),
-    Exit(ContainerId, Exit),
+    Notice(ContainerId, Notice),
+    CleanedUp(AppId),
     Listing { as_of: Time, containers: BTreeSet<ContainerId> },
     Run(Task),
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("the coordinator is shutting down")]
+#[error("the coordinator has stopped leading")]
 pub struct Stopped;
 
 #[derive(Clone)]
 pub struct Handle {
     inputs: mpsc::Sender<Input>,
-    ready: watch::Receiver<bool>,
 }
 
 impl Handle {
-    pub(super) fn new(inputs: mpsc::Sender<Input>, ready: watch::Receiver<bool>) -> Self {
-        Self { inputs, ready }
+    pub(super) fn new(inputs: mpsc::Sender<Input>) -> Self {
+        Self { inputs }
     }
 
     /// Waits while the queue is full, which slows the sender and nobody else.
@@ -96,14 +92,5 @@ impl Handle {
         let (reply, answer) = oneshot::channel();
         self.send(Input::Run(Box::new(|now, engine| drop(reply.send(task(now, engine)))))).await?;
         answer.await.or(Err(Stopped))
-    }
-
-    /// Whether new executors can be granted.
-    pub fn is_ready(&self) -> bool {
-        *self.ready.borrow() && !self.inputs.is_closed()
-    }
-
-    pub async fn stopped(&self) {
-        self.inputs.closed().await;
     }
 }

@@ -7,87 +7,102 @@ mod clock;
 mod containers;
 mod drivers;
 mod input;
+mod lease;
+mod turns;
 
-use std::sync::Arc;
+use std::pin::pin;
 use std::time::Duration;
 
 use apportion_engine::output::{Effect, Output, Record};
 use apportion_engine::{Engine, Time};
 pub use clock::Clock;
-use containers::Containers;
+pub use containers::Containers;
+use containers::Order;
 use drivers::Drivers;
-use futures_util::future::{BoxFuture, Fuse, FusedFuture, FutureExt};
+use futures_util::future::{Fuse, FusedFuture, FutureExt};
 pub use input::{Connection, Downlink, Handle, Input, Report, Stopped};
-use tokio::sync::{mpsc, watch};
+pub use lease::{Candidate, Lease, NotLeading};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
+pub use turns::{Turn, Turns};
 
-use crate::cluster::Adapter;
-use crate::store::{Epoch, Store, StoreError};
+use crate::cluster::ContainerSpec;
+use crate::store::StoreError;
 
 const QUEUE: usize = 1024;
-const COMMIT_RETRY: Duration = Duration::from_millis(500);
-const LAST_COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
+const COMMIT_RETRY: Duration = Duration::from_millis(250);
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a shutdown waits for the containers of applications that have ended, and for its last commit.
+const WIND_DOWN: Duration = Duration::from_secs(10);
 
-type Commit = Fuse<BoxFuture<'static, Result<Vec<Effect>, StoreError>>>;
-
+/// One term of leadership.
 pub struct Coordinator {
     engine: Engine,
     clock: Clock,
-    store: Arc<Store>,
-    epoch: Epoch,
     inputs: mpsc::Receiver<Input>,
+    handle: Handle,
     drivers: Drivers,
-    containers: Option<Containers>,
-    /// Whether the last commit worked.
-    ready: watch::Sender<bool>,
+    /// `None` without an adapter.
+    orders: Option<mpsc::UnboundedSender<Order>>,
 }
 
 impl Coordinator {
-    /// Takes over the store, and recovers what it holds.
-    pub async fn start(
-        mut engine: Engine,
-        clock: Clock,
-        store: Arc<Store>,
-        adapter: Option<Arc<dyn Adapter>>,
-    ) -> anyhow::Result<(Self, Handle)> {
-        let epoch = store.take_over().await?;
-        let recovered = store.recover().await?;
-        if !recovered.applications.is_empty() {
-            tracing::info!(
-                applications = recovered.applications.len(),
-                "recovered; waiting for their drivers"
-            );
-        }
-        engine.handle_recovery(clock.now(), recovered)?;
-
+    /// `engine` has been given what the store holds.
+    pub fn new(engine: Engine, clock: Clock) -> (Self, Handle) {
         let (sender, inputs) = mpsc::channel(QUEUE);
-        let ready = watch::Sender::new(true);
-        let handle = Handle::new(sender, ready.subscribe());
-        let containers = adapter.map(|adapter| Containers::new(adapter, handle.clone(), clock));
-        Ok((
-            Self { engine, clock, store, epoch, inputs, drivers: Drivers::default(), containers, ready },
+        let handle = Handle::new(sender);
+        (
+            Self { engine, clock, inputs, handle: handle.clone(), drivers: Drivers::default(), orders: None },
             handle,
-        ))
+        )
     }
 
-    /// Runs until `shutdown`, or until another coordinator takes over. Executors are left running.
-    pub async fn run(mut self, shutdown: CancellationToken) -> Result<(), StoreError> {
-        let mut commit = Commit::terminated();
+    /// Runs until `shutdown`, or until the database cannot be written. Executors are left running.
+    ///
+    /// Run it under [`Lease::guard`].
+    pub async fn run(
+        mut self,
+        lease: &Lease,
+        containers: Option<Containers>,
+        shutdown: CancellationToken,
+    ) -> Result<(), StoreError> {
+        let (orders, ordered) = mpsc::unbounded_channel();
+        self.orders = containers.is_some().then_some(orders);
+        let (handle, clock) = (self.handle.clone(), self.clock);
+        let containers = async move { Some(containers?.run(ordered, handle, clock).await) };
+        let overdue = shutdown.cancelled().then(|()| sleep(WIND_DOWN));
+        tokio::select! {
+            // The adapter goes first, so the guard runs again between a decision and its call.
+            biased;
+            Some(never) = containers => match never {},
+            outcome = self.decide(lease, &shutdown) => outcome,
+            () = overdue => Ok(()),
+        }
+    }
+
+    async fn decide(&mut self, lease: &Lease, shutdown: &CancellationToken) -> Result<(), StoreError> {
+        let (mut under_way, mut commits) = (pin!(Fuse::terminated()), 0);
+        let mut shutting_down = pin!(shutdown.cancelled().fuse());
         let mut inputs = Vec::with_capacity(QUEUE);
         loop {
-            if commit.is_terminated() {
+            if under_way.is_terminated() {
                 let output = self.engine.poll_output(self.clock.now());
                 if output.records.is_empty() {
                     self.carry_out(output.effects);
+                    if shutting_down.is_terminated() && !self.engine.is_winding_down() {
+                        return Ok(());
+                    }
                 } else {
-                    commit = self.commit(output);
+                    commits += 1;
+                    under_way.set(commit(lease, commits, output).fuse());
                 }
             }
             let deadline = self.engine.poll_deadline();
             tokio::select! {
                 biased;
-                () = shutdown.cancelled() => break,
-                effects = &mut commit => self.carry_out(effects?),
+                () = &mut shutting_down => {}
+                effects = &mut under_way => self.carry_out(effects?),
                 () = self.clock.sleep_until(deadline) => self.engine.handle_deadline(self.clock.now()),
                 _ = self.inputs.recv_many(&mut inputs, QUEUE) => {
                     let now = self.clock.now();
@@ -95,53 +110,20 @@ impl Coordinator {
                 }
             }
         }
-        self.finish(commit).await
-    }
-
-    /// Stores what has been decided. Its effects follow from the records after a restart.
-    async fn finish(mut self, under_way: Commit) -> Result<(), StoreError> {
-        let output = self.engine.poll_output(self.clock.now());
-        let last = self.commit(output);
-        let both = async {
-            if !under_way.is_terminated() {
-                under_way.await?;
-            }
-            last.await.map(drop)
-        };
-        tokio::time::timeout(LAST_COMMIT_TIMEOUT, both).await.unwrap_or(Ok(()))
-    }
-
-    fn commit(&self, output: Output) -> Commit {
-        let (store, epoch, ready) = (Arc::clone(&self.store), self.epoch, self.ready.clone());
-        let commit = async move {
-            loop {
-                match store.commit(epoch, &output.records).await {
-                    Ok(()) => break,
-                    Err(StoreError::Fenced) => return Err(StoreError::Fenced),
-                    Err(error) if ready.send_replace(false) => {
-                        tracing::error!(%error, "cannot write to the database; nothing new is granted until it is back");
-                    }
-                    Err(_) => {}
-                }
-                tokio::time::sleep(COMMIT_RETRY).await;
-            }
-            if !ready.send_replace(true) {
-                tracing::info!("the database is back");
-            }
-            output.records.iter().for_each(|(_, record)| log(record));
-            Ok(output.effects)
-        };
-        commit.boxed().fuse()
     }
 
     fn handle(&mut self, now: Time, input: Input) {
         let engine = &mut self.engine;
         match input {
             Input::Hello(hello) => self.drivers.greet(now, engine, *hello),
-            Input::Report(connection, report) => self.drivers.hear(now, engine, connection, report),
+            Input::Report(connection, report, None) => self.drivers.hear(now, engine, connection, report),
+            Input::Report(connection, report, Some(turn)) => {
+                turn.spent.on(|| self.drivers.hear(now, engine, connection, report))
+            }
             Input::Launched(container, result) => engine.handle_launched(now, container, result),
-            Input::Exit(container, exit) => engine.handle_exit(now, container, exit),
+            Input::Notice(container, notice) => engine.handle_notice(now, container, notice),
             Input::Listing { as_of, containers } => engine.handle_listing(now, as_of, &containers),
+            Input::CleanedUp(app) => engine.handle_cleaned_up(now, app),
             Input::Run(task) => task(now, engine),
         }
     }
@@ -151,21 +133,42 @@ impl Coordinator {
             match effect {
                 Effect::Tell(app, message) => self.drivers.tell(app, message),
                 Effect::Launch(launch) => {
-                    let template = self.drivers.template(launch.container.app);
-                    self.containers
-                        .iter()
-                        .for_each(|containers| containers.launch(launch.clone(), template.clone()));
+                    self.order(Order::Launch(ContainerSpec {
+                        template: self.drivers.template(launch.container.app),
+                        launch,
+                    }));
                 }
-                Effect::Stop(container) => {
-                    self.containers.iter().for_each(|containers| containers.stop(container))
+                Effect::Stop(container) => self.order(Order::Stop(container)),
+                Effect::CleanUp(app) if self.orders.is_none() => {
+                    self.engine.handle_cleaned_up(self.clock.now(), app)
                 }
-                Effect::Forget(app) => {
-                    self.drivers.forget(app);
-                    self.containers.iter().for_each(|containers| containers.clean_up(app));
-                }
+                Effect::CleanUp(app) => self.order(Order::CleanUp(app)),
+                Effect::Forget(app) => self.drivers.forget(app),
             }
         }
     }
+
+    fn order(&self, order: Order) {
+        // The receiver lives for as long as this does.
+        let _ = self.orders.as_ref().map(|orders| orders.send(order));
+    }
+}
+
+/// Gives up after as long as a lease lasts. The next term starts again from what was stored.
+async fn commit(lease: &Lease, number: i64, output: Output) -> Result<Vec<Effect>, StoreError> {
+    let give_up_at = Instant::now() + lease.candidate.lease_time;
+    loop {
+        let write = lease.extend_by(lease.candidate.journal.commit(lease.epoch, number, &output.records));
+        match timeout(COMMIT_TIMEOUT, write).await? {
+            Ok(()) => break,
+            Err(error) if matches!(error, StoreError::Fenced) || Instant::now() >= give_up_at => {
+                return Err(error);
+            }
+            Err(_) => sleep(COMMIT_RETRY).await,
+        }
+    }
+    output.records.iter().for_each(|(_, record)| log(record));
+    Ok(output.effects)
 }
 
 fn log(record: &Record) {
@@ -178,7 +181,7 @@ fn log(record: &Record) {
         Record::Requested(launch) => {
             tracing::info!(app = %launch.container.app, executor = %launch.container.executor, "launching");
         }
-        Record::Launched(_) => {}
+        Record::Launched(_) | Record::Closed(_) | Record::Used(_) => {}
         Record::Gone(container, exit) => {
             tracing::info!(app = %container.app, executor = %container.executor, reason = exit.message, "executor gone");
         }

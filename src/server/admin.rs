@@ -13,14 +13,11 @@ use tonic::{Request, Response, Status};
 
 use super::auth::Caller;
 use super::downstream;
+use super::leadership::Term;
 use super::live_config::LiveConfig;
-use super::token_admin::TokenAdmin;
-use crate::coordinator::Handle;
 
 pub struct Admin {
-    pub coordinator: Handle,
     pub config: Arc<LiveConfig>,
-    pub tokens: TokenAdmin,
 }
 
 type Answer<T> = Result<Response<T>, Status>;
@@ -32,8 +29,8 @@ fn from_admin<T>(request: Request<T>) -> Result<T, Status> {
 #[tonic::async_trait]
 impl AdminService for Admin {
     async fn get_status(&self, request: Request<GetStatusRequest>) -> Answer<GetStatusResponse> {
-        let caller = Caller::of(&request)?;
-        let read = self
+        let (caller, term) = (Caller::of(&request)?, Term::of(&request)?);
+        let read = term
             .coordinator
             .with_engine(|now, engine| (engine.tenant_statuses(), engine.application_statuses(now)));
         let (tenants, applications) = read.await?;
@@ -60,16 +57,21 @@ impl AdminService for Admin {
     }
 
     async fn create_token(&self, request: Request<CreateTokenRequest>) -> Answer<CreateTokenResponse> {
-        self.tokens.create(from_admin(request)?, &self.config).await.map(Response::new)
+        Term::of(&request)?.tokens.create(from_admin(request)?, &self.config).await.map(Response::new)
     }
 
     async fn list_tokens(&self, request: Request<ListTokensRequest>) -> Answer<ListTokensResponse> {
+        let term = Term::of(&request)?;
         from_admin(request)?;
-        Ok(Response::new(ListTokensResponse { tokens: self.tokens.list().await? }))
+        Ok(Response::new(ListTokensResponse { tokens: term.tokens.list().await? }))
     }
 
     async fn revoke_token(&self, request: Request<RevokeTokenRequest>) -> Answer<RevokeTokenResponse> {
-        self.tokens.revoke(&from_admin(request)?.id).await.map(|()| Response::new(RevokeTokenResponse {}))
+        let term = Term::of(&request)?;
+        term.tokens
+            .revoke(&from_admin(request)?.id, &term.coordinator)
+            .await
+            .map(|()| Response::new(RevokeTokenResponse {}))
     }
 }
 

@@ -1,21 +1,27 @@
 //! Tokens: who a caller is, and what it may do.
 
-use std::collections::HashMap;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use apportion_engine::path_up;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
-use tonic::service::Interceptor;
+
 use tonic::{Request, Status};
 
+use super::rate::Rate;
+use crate::config::Service;
 use crate::secret;
 use crate::store::{Rights, Role, StoredToken};
 
 /// The holder of a valid token.
 pub struct Caller {
+    pub id: String,
     pub rights: Rights,
     /// Ends its open streams.
     pub revoked: CancellationToken,
+    streams: Arc<Semaphore>,
+    calls: Mutex<Rate>,
 }
 
 impl Caller {
@@ -25,6 +31,15 @@ impl Caller {
             .get()
             .cloned()
             .ok_or_else(|| Status::unauthenticated("the call was not authenticated"))
+    }
+
+    pub fn open_stream(&self) -> Result<OwnedSemaphorePermit, Status> {
+        let full = |_| {
+            Status::resource_exhausted(
+                "the token has as many streams open as server.limits.streams_per_token allows",
+            )
+        };
+        Arc::clone(&self.streams).try_acquire_owned().map_err(full)
     }
 
     pub fn is_admin(&self) -> bool {
@@ -47,8 +62,14 @@ impl Caller {
 pub struct Tokens(Arc<RwLock<HashMap<String, Arc<Caller>>>>);
 
 impl Tokens {
-    pub fn add(&self, token: StoredToken) {
-        let caller = Arc::new(Caller { rights: token.rights, revoked: CancellationToken::new() });
+    pub fn add(&self, token: StoredToken, limits: &Service) {
+        let caller = Arc::new(Caller {
+            id: token.id().to_owned(),
+            rights: token.rights,
+            revoked: CancellationToken::new(),
+            streams: Arc::new(Semaphore::new(limits.streams_per_token as usize)),
+            calls: Mutex::new(Rate::new(limits.calls_per_second)),
+        });
         self.0.write().unwrap_or_else(PoisonError::into_inner).insert(token.hash, caller);
     }
 
@@ -58,22 +79,29 @@ impl Tokens {
         }
     }
 
-    fn find(&self, token: &str) -> Option<Arc<Caller>> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).get(&secret::hash(token)).cloned()
+    pub fn ids(&self) -> BTreeSet<String> {
+        self.0
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .values()
+            .map(|caller| caller.id.clone())
+            .collect()
     }
-}
 
-impl Interceptor for Tokens {
-    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        let header = request.metadata().get("authorization").and_then(|header| header.to_str().ok());
+    /// Lets one call in, by its `authorization` header.
+    pub fn admit(&self, header: Option<&str>) -> Result<Arc<Caller>, Status> {
         let bearer = header
             .and_then(|header| header.split_once(' '))
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
         let missing = || Status::unauthenticated("the call has no \"authorization: Bearer TOKEN\" header");
-        let caller = self.find(bearer.ok_or_else(missing)?.1.trim());
-        request
-            .extensions_mut()
-            .insert(caller.ok_or_else(|| Status::unauthenticated("the token is not valid"))?);
-        Ok(request)
+        let hash = secret::hash(bearer.ok_or_else(missing)?.1.trim());
+        let caller = self.0.read().unwrap_or_else(PoisonError::into_inner).get(&hash).cloned();
+        let caller = caller.ok_or_else(|| Status::unauthenticated("the token is not valid"))?;
+        if !caller.calls.lock().unwrap_or_else(PoisonError::into_inner).allows_one_more() {
+            return Err(Status::resource_exhausted(
+                "the token makes more calls than server.limits.calls_per_second allows",
+            ));
+        }
+        Ok(caller)
     }
 }

@@ -71,6 +71,8 @@ pub fn wait(wait: &Wait) -> proto::Wait {
         Wait::HandOver(_) => WaitReason::HandOver,
         Wait::TooManyApplications { .. } => WaitReason::TooManyApplications,
         Wait::Backoff(_) => WaitReason::LaunchBackoff,
+        Wait::Blocked(_) => WaitReason::Blocked,
+        Wait::TooManyPending(_) => WaitReason::TooManyPending,
         Wait::DriverAbsent => WaitReason::DriverAbsent,
     };
     proto::Wait { reason: reason.into(), message: wait.to_string() }

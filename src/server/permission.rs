@@ -3,8 +3,8 @@
 use apportion_engine::{Mode, Registration};
 
 use super::auth::Caller;
-use crate::cluster::Template;
-use crate::config::{AdapterKind, Config, DEFAULT_TENANT};
+use crate::cluster::{Placement, Template};
+use crate::config::{AdapterSettings, Config, DEFAULT_TENANT};
 use crate::store::Role;
 
 #[derive(Debug, thiserror::Error)]
@@ -20,7 +20,16 @@ pub enum Denied {
          give tenant {0} a run_as user, or set cluster.process.trust_drivers = true"
     )]
     Untrusted(String),
+    #[error("{key} is {image:?}, which is not among the images that the operator allows tenant {tenant}")]
+    Image { key: &'static str, image: String, tenant: String },
 }
+
+/// Spark's own two are read too, so that an application from Kubernetes does not get another image in silence.
+const IMAGE_KEYS: [&str; 3] = [
+    "spark.apportion.image",
+    "spark.kubernetes.executor.container.image",
+    "spark.kubernetes.container.image",
+];
 
 /// Settles whose application this is, whatever its driver claims.
 pub fn authorize(
@@ -39,15 +48,45 @@ pub fn authorize(
     if !caller.covers(&who.tenant) {
         return Err(Denied::OtherTenant { tenant: who.tenant.clone(), allowed: rights.tenants.join(", ") });
     }
+    who.token.clone_from(&caller.id);
     if !rights.gateway || who.user.is_empty() {
         who.user.clone_from(&rights.user);
     }
-    template.run_as = config.run_as(&who.tenant);
-    let runs_here = who.mode == Mode::Managed && config.adapter == AdapterKind::Process;
-    let trusted =
-        config.process.trust_drivers || (caller.is_admin() && config.listen.grpc.ip().is_loopback());
-    if runs_here && template.run_as.is_none() && !trusted {
-        return Err(Denied::Untrusted(who.tenant.clone()));
+    if who.mode == Mode::Managed {
+        template.placement = place(caller, config, who)?;
+        who.namespace.clone_from(&template.placement.namespace);
     }
     Ok(())
+}
+
+fn place(caller: &Caller, config: &Config, who: &Registration) -> Result<Placement, Denied> {
+    let (tenant, placements) = (who.tenant.clone(), &config.placements);
+    let run_as = placements.inherited(&tenant, |rules| &rules.run_as);
+    let mut picked = IMAGE_KEYS.into_iter().find_map(|key| Some((key, who.conf.get(key)?.to_owned())));
+    let default_image = match &config.adapter {
+        AdapterSettings::Process(process) => {
+            let trusted =
+                process.trust_drivers || (caller.is_admin() && config.listen.grpc.ip().is_loopback());
+            if run_as.is_none() && !trusted {
+                return Err(Denied::Untrusted(tenant));
+            }
+            picked = None;
+            None
+        }
+        AdapterSettings::Docker(docker) => docker.image.as_ref(),
+        AdapterSettings::Kubernetes(kubernetes) => kubernetes.image.as_ref(),
+        AdapterSettings::External(_) | AdapterSettings::None => None,
+    };
+    match picked {
+        Some((key, image)) if default_image != Some(&image) && !placements.allows_image(&tenant, &image) => {
+            Err(Denied::Image { key, image, tenant })
+        }
+        picked => Ok(Placement {
+            run_as,
+            image: picked.map(|(_, image)| image),
+            namespace: placements.inherited(&tenant, |rules| &rules.namespace),
+            service_account: placements.inherited(&tenant, |rules| &rules.service_account),
+            tenant,
+        }),
+    }
 }

@@ -1,5 +1,7 @@
 //! The driver service: one stream per driver. Whatever goes wrong on a stream ends that stream alone.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 
 use apportion_engine::output::Message;
@@ -14,15 +16,16 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use super::auth::Caller;
+use super::leadership::Term;
 use super::live_config::LiveConfig;
+use super::rate::Rate;
 use super::upstream::{self, Decoded, Decoder, Malformed};
 use super::{downstream, permission};
-use crate::coordinator::{Connection, Downlink, Handle, Input, Report};
+use crate::coordinator::{Connection, Downlink, Handle, Input, Report, Turns};
 
 type Responses = mpsc::Sender<Box<Result<SessionResponse, Status>>>;
 
 pub struct Sessions {
-    pub coordinator: Handle,
     pub config: Arc<LiveConfig>,
 }
 
@@ -40,7 +43,8 @@ impl DriverService for Sessions {
         &self,
         request: Request<Streaming<SessionRequest>>,
     ) -> Result<Response<Self::SessionStream>, Status> {
-        let caller = Caller::of(&request)?;
+        let (caller, coordinator) = (Caller::of(&request)?, Term::of(&request)?.coordinator.clone());
+        let (place, rate) = (caller.open_stream()?, Rate::new(self.config.get().service.messages_per_second));
         let mut requests = request.into_inner();
         let Some(Up::Hello(hello)) = receive(&mut requests).await?.and_then(|request| request.message) else {
             return Err(Malformed::HelloOutOfPlace.into());
@@ -49,17 +53,14 @@ impl DriverService for Sessions {
         permission::authorize(&caller, &self.config.get(), &mut registration, &mut template)
             .map_err(|denied| Status::permission_denied(denied.to_string()))?;
         let id = registration.spark_id.clone();
-        let stream = match self.coordinator.hello(registration, arrival, template).await? {
+        let stream = match coordinator.hello(registration, arrival, template).await? {
             Ok((connection, downlink)) => {
                 let (responses, outgoing) = mpsc::channel(1);
-                tokio::spawn(run(
-                    self.coordinator.clone(),
-                    caller,
-                    connection,
-                    requests,
-                    downlink,
-                    responses,
-                ));
+                let stream = Stream { coordinator, connection, responses };
+                tokio::spawn(async move {
+                    stream.run(&caller, requests, downlink, rate).await;
+                    drop(place);
+                });
                 ReceiverStream::new(outgoing).map(|response| *response).boxed()
             }
             Err(refusal) => {
@@ -80,70 +81,78 @@ async fn receive(requests: &mut Streaming<SessionRequest>) -> Result<Option<Sess
     })
 }
 
-async fn run(
+/// An admitted application's stream.
+struct Stream {
     coordinator: Handle,
-    caller: Arc<Caller>,
     connection: Connection,
-    requests: Streaming<SessionRequest>,
-    downlink: Downlink,
     responses: Responses,
-) {
-    let outcome = tokio::select! {
-        outcome = listen(&coordinator, connection, requests, &responses) => outcome,
-        outcome = speak(connection, downlink, &responses) => outcome,
-        () = responses.closed() => Ok(()),
-        () = caller.revoked.cancelled() => {
-            let _ = coordinator.send(Input::Report(connection, Report::Revoked)).await;
-            Err(Status::unauthenticated("the token has been revoked"))
-        }
-    };
-    let _ = coordinator.send(Input::Report(connection, Report::Disconnected)).await;
-    if let Err(status) = outcome {
-        tracing::info!(app = %connection.app, reason = status.message(), "stream ended");
-        let _ = responses.send(Box::new(Err(status))).await;
-    }
 }
 
-async fn listen(
-    coordinator: &Handle,
-    connection: Connection,
-    mut requests: Streaming<SessionRequest>,
-    responses: &Responses,
-) -> Result<(), Status> {
-    let mut decoder = Decoder::default();
-    while let Some(request) = receive(&mut requests).await? {
-        let reports = match decoder.decode(request)? {
-            Decoded::Reports(reports) => reports,
-            Decoded::NeedsResync => {
-                let _ = responses.send(Box::new(Ok(Down::Resync(Resync {}).into()))).await;
+impl Stream {
+    async fn run(self, caller: &Caller, requests: Streaming<SessionRequest>, downlink: Downlink, rate: Rate) {
+        let outcome = tokio::select! {
+            biased;
+            () = caller.revoked.cancelled() => Err(Status::unauthenticated("the token has been revoked")),
+            () = self.responses.closed() => Ok(()),
+            outcome = self.speak(downlink) => outcome,
+            outcome = self.listen(requests, rate) => outcome,
+        };
+        let _ = self.coordinator.send(Input::Report(self.connection, Report::Disconnected, None)).await;
+        if let Err(status) = outcome {
+            tracing::info!(app = %self.connection.app, reason = status.message(), "stream ended");
+            let _ = self.responses.send(Box::new(Err(status))).await;
+        }
+    }
+
+    async fn listen(&self, mut requests: Streaming<SessionRequest>, mut rate: Rate) -> Result<(), Status> {
+        let (mut decoder, mut turns) = (Decoder::default(), Turns::default());
+        loop {
+            turns.rest().await;
+            let next = async {
+                receive(&mut requests)
+                    .await?
+                    .map(|request| Ok::<_, Status>(decoder.decode(request)?))
+                    .transpose()
+            };
+            let mut next = pin!(next);
+            let Some(decoded) = poll_fn(|cx| turns.spent().on(|| next.as_mut().poll(cx))).await? else {
+                return Ok(());
+            };
+            if !rate.allows_one_more() {
+                let limit = rate.per_second;
+                return Err(Status::resource_exhausted(format!(
+                    "the stream sends more than {limit} messages a second, which is server.limits.messages_per_second"
+                )));
+            }
+            let Decoded::Reports(reports) = decoded else {
+                let _ = self.responses.send(Box::new(Ok(Down::Resync(Resync {}).into()))).await;
                 continue;
-            }
-        };
-        for report in reports {
-            let goodbye = matches!(report, Report::Goodbye);
-            coordinator.send(Input::Report(connection, report)).await?;
-            if goodbye {
-                // The stream ends when the goodbye has been stored, and not before.
-                return std::future::pending().await;
+            };
+            for report in reports {
+                let goodbye = matches!(report, Report::Goodbye);
+                self.coordinator.send(Input::Report(self.connection, report, turns.next().await)).await?;
+                if goodbye {
+                    // The stream ends when the goodbye has been stored, and not before.
+                    return std::future::pending().await;
+                }
             }
         }
     }
-    Ok(())
-}
 
-async fn speak(connection: Connection, mut downlink: Downlink, responses: &Responses) -> Result<(), Status> {
-    while let Some(message) = downlink.recv().await {
-        let ended = match *message {
-            Message::Ended(EndReason::Finished) => return Ok(()),
-            Message::Ended(_) => true,
-            _ => false,
-        };
-        let response = downstream::message(connection.app, *message).into();
-        if responses.send(Box::new(Ok(response))).await.is_err() || ended {
-            return Ok(());
+    async fn speak(&self, mut downlink: Downlink) -> Result<(), Status> {
+        while let Some(message) = downlink.recv().await {
+            let ended = match *message {
+                Message::Ended(EndReason::Finished) => return Ok(()),
+                Message::Ended(_) => true,
+                _ => false,
+            };
+            let response = downstream::message(self.connection.app, *message).into();
+            if self.responses.send(Box::new(Ok(response))).await.is_err() || ended {
+                return Ok(());
+            }
         }
+        Err(Status::unavailable(
+            "the coordinator has stopped leading, or this stream has been replaced or has fallen behind",
+        ))
     }
-    Err(Status::unavailable(
-        "the coordinator is stopping, or this stream has been replaced or has fallen behind",
-    ))
 }

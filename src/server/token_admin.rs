@@ -7,14 +7,17 @@ use tonic::Status;
 
 use super::auth::Tokens;
 use super::live_config::LiveConfig;
-use crate::coordinator::Clock;
+use crate::config::Service;
+use crate::coordinator::{Clock, Handle};
 use crate::home::Home;
 use crate::secret;
-use crate::store::{Rights, Role, Store, StoreError, StoredToken};
+use crate::store::{Epoch, Rights, Role, Store, StoreError, StoredToken};
 
 pub struct TokenAdmin {
     store: Arc<Store>,
+    epoch: Epoch,
     clock: Clock,
+    limits: Service,
     pub valid: Tokens,
 }
 
@@ -24,7 +27,13 @@ fn unavailable(error: StoreError) -> Status {
 
 impl TokenAdmin {
     /// Makes sure that the home folder has a valid admin token, so that whoever runs the service can manage it.
-    pub async fn open(store: Arc<Store>, clock: Clock, home: &Home) -> anyhow::Result<Self> {
+    pub async fn open(
+        store: Arc<Store>,
+        epoch: Epoch,
+        clock: Clock,
+        limits: Service,
+        home: &Home,
+    ) -> anyhow::Result<Self> {
         let admin = |token: &str| StoredToken {
             hash: secret::hash(token),
             rights: Rights {
@@ -36,13 +45,20 @@ impl TokenAdmin {
             created_at: clock.now(),
         };
         let token = admin(&home.admin_token().map_or_else(|| home.new_admin_token(), Ok)?);
-        store.add_token(&token).await?;
+        store.add_token(epoch, &token).await?;
         if !store.tokens().await?.iter().any(|valid| valid.hash == token.hash) {
-            store.add_token(&admin(&home.new_admin_token()?)).await?;
+            match home.new_admin_token() {
+                Ok(token) => store.add_token(epoch, &admin(&token)).await?,
+                // The file may be a mounted secret.
+                Err(error) => tracing::error!(
+                    error = format!("{error:#}"),
+                    "the admin token is revoked, and cannot be replaced"
+                ),
+            }
         }
         let valid = Tokens::default();
-        store.tokens().await?.into_iter().for_each(|token| valid.add(token));
-        Ok(Self { store, clock, valid })
+        store.tokens().await?.into_iter().for_each(|token| valid.add(token, &limits));
+        Ok(Self { store, epoch, clock, limits, valid })
     }
 
     pub async fn create(
@@ -53,10 +69,10 @@ impl TokenAdmin {
         let rights = rights(request, config).map_err(Status::invalid_argument)?;
         let token = secret::new_token()?;
         let stored = StoredToken { hash: secret::hash(&token), rights, created_at: self.clock.now() };
-        self.store.add_token(&stored).await.map_err(unavailable)?;
+        self.store.add_token(self.epoch, &stored).await.map_err(unavailable)?;
         let id = stored.id().to_owned();
         tracing::info!(id, rights = ?stored.rights, "token created");
-        self.valid.add(stored);
+        self.valid.add(stored, &self.limits);
         Ok(CreateTokenResponse { id, token })
     }
 
@@ -76,16 +92,17 @@ impl TokenAdmin {
         Ok(self.store.tokens().await.map_err(unavailable)?.into_iter().map(describe).collect())
     }
 
-    pub async fn revoke(&self, id: &str) -> Result<(), Status> {
+    pub async fn revoke(&self, id: &str, coordinator: &Handle) -> Result<(), Status> {
         let tokens = self.store.tokens().await.map_err(unavailable)?;
         let token = tokens.iter().find(|token| token.id() == id.trim());
         // The id is not repeated, in case it is a token that was pasted by mistake.
         let token = token
             .ok_or_else(|| Status::not_found("no token has that id; `apportion token list` shows them"))?;
-        self.store.revoke_token(self.clock.now(), &token.hash).await.map_err(unavailable)?;
+        self.store.revoke_token(self.epoch, self.clock.now(), &token.hash).await.map_err(unavailable)?;
         self.valid.revoke(&token.hash);
-        tracing::info!(id = token.id(), "token revoked");
-        Ok(())
+        let id = token.id().to_owned();
+        tracing::info!(id, "token revoked");
+        Ok(coordinator.with_engine(move |now, engine| engine.handle_revocation(now, &id)).await?)
     }
 }
 

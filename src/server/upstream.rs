@@ -21,6 +21,11 @@ use crate::secret;
 
 const MAX_HELLO_BYTES: usize = 1 << 20;
 const MAX_SNAPSHOT_BYTES: usize = 64 << 20;
+/// An entry can take many times more memory than it has bytes.
+const MAX_SNAPSHOT_ENTRIES: usize = 3_000_000;
+/// Other streams are heard between two parts of a batch. An event of the first kind may visit every executor.
+const WIDE_EVENTS_AT_ONCE: usize = 16;
+const EVENTS_AT_ONCE: usize = 4096;
 const MIN_RESUME_TOKEN: usize = 16;
 /// Longer names are cut, not refused: Spark SQL shells put whole queries in theirs.
 const MAX_NAME_CHARS: usize = 256;
@@ -35,6 +40,8 @@ pub enum Malformed {
     WeakResumeToken,
     #[error("the {what} is larger than the limit of {} MiB", limit >> 20)]
     TooLarge { what: &'static str, limit: usize },
+    #[error("the snapshot has more than {MAX_SNAPSHOT_ENTRIES} executors, stages, tasks, jobs and shuffles")]
+    TooManyEntries,
 }
 
 pub fn hello(hello: proto::Hello) -> Result<(Registration, Arrival, Template), Malformed> {
@@ -66,7 +73,9 @@ pub fn hello(hello: proto::Hello) -> Result<(Registration, Arrival, Template), M
         mode,
         conf: hello.conf.into_iter().filter(|(key, _)| SparkConf::is_relevant(key)).collect(),
         remote_shuffle: hello.remote_shuffle,
-        resume_key: secret::hash(&hello.resume_token),
+        token: String::new(),
+        namespace: None,
+        resume_key: resume_key(&hello.resume_token, &hello.attempt_id),
     };
     let uses_service = registration
         .conf
@@ -76,16 +85,21 @@ pub fn hello(hello: proto::Hello) -> Result<(Registration, Arrival, Template), M
         (true, _) => Arrival::Queue,
         (false, true) => Arrival::Returning,
         (false, false) => {
-            Arrival::New { ticket_key: (!hello.ticket.is_empty()).then(|| secret::hash(&hello.ticket)) }
+            Arrival::New { ticket_key: (!hello.ticket.is_empty()).then(|| resume_key(&hello.ticket, "")) }
         }
     };
     let template = Template {
         spark_id: hello.application_id,
         command,
         files_outlive_executors: uses_service,
-        run_as: None,
+        placement: Default::default(),
     };
     Ok((registration, arrival, template))
+}
+
+/// A new attempt is a new application, even if it has kept the token.
+fn resume_key(token: &str, attempt: &str) -> String {
+    secret::hash(&format!("{} {attempt}", secret::hash(token)))
 }
 
 /// What to do with one message of a stream.
@@ -102,6 +116,7 @@ pub struct Decoder {
     snapshot: Snapshot,
     next_chunk: u32,
     snapshot_bytes: usize,
+    snapshot_entries: usize,
 }
 
 impl Decoder {
@@ -132,6 +147,19 @@ impl Decoder {
         self.snapshot_bytes += chunk.encoded_len();
         if self.snapshot_bytes > MAX_SNAPSHOT_BYTES {
             return Err(Malformed::TooLarge { what: "snapshot", limit: MAX_SNAPSHOT_BYTES });
+        }
+        self.snapshot_entries += [
+            chunk.executors.len(),
+            chunk.stages.len(),
+            chunk.running.len(),
+            chunk.jobs.len(),
+            chunk.executions.len(),
+            chunk.shuffles.len(),
+        ]
+        .iter()
+        .sum::<usize>();
+        if self.snapshot_entries > MAX_SNAPSHOT_ENTRIES {
+            return Err(Malformed::TooManyEntries);
         }
         let whole = &mut self.snapshot;
         whole.next_task = TaskId(chunk.next_task);
@@ -206,8 +234,20 @@ fn events(batch: proto::Events) -> Result<Vec<Report>, Malformed> {
             Kind::ProfileAdded(added) => reports.push(profile(added)),
         }
     }
-    reports.push(Report::Events(events));
+    reports.extend(in_parts(events).into_iter().map(Report::Events));
     Ok(reports)
+}
+
+fn in_parts(events: Vec<Event>) -> Vec<Vec<Event>> {
+    let is_wide = |event: &Event| {
+        matches!(
+            event,
+            Event::JobStarted(_) | Event::JobEnded(_) | Event::RddUnpersisted(_) | Event::ShuffleCleaned(_)
+        )
+    };
+    let wide = events.iter().filter(|event| is_wide(event)).count();
+    let size = if wide > WIDE_EVENTS_AT_ONCE { WIDE_EVENTS_AT_ONCE } else { EVENTS_AT_ONCE };
+    if events.len() <= size { vec![events] } else { events.chunks(size).map(<[Event]>::to_vec).collect() }
 }
 
 fn executor_ids(numbers: Vec<u32>) -> Vec<ExecutorId> {

@@ -1,79 +1,130 @@
 //! Writing the engine's records.
 
 use apportion_engine::output::Record;
-use apportion_engine::{ContainerId, Time};
+use apportion_engine::usage::Usage;
+use apportion_engine::{AppId, ContainerId, ProfileId, Shape, Time};
 use sqlx::any::AnyArguments;
 use sqlx::query::Query;
-use sqlx::{Any, query};
+use sqlx::{Any, AnyPool, query};
 
-use super::{Epoch, Store, StoreError};
+use super::{Epoch, StoreError, lease};
 
 type Statement = Query<'static, Any, AnyArguments>;
 
-impl Store {
-    /// Stores all of `records` or none. Safe to repeat, since a lost connection can hide a commit that worked.
-    pub async fn commit(&self, epoch: Epoch, records: &[(Time, Record)]) -> Result<(), StoreError> {
-        let admitted = records.iter().filter_map(|(_, record)| match record {
-            Record::Admitted(app, _) => Some(app.0.cast_signed()),
-            _ => None,
-        });
-        let mut transaction = self.pool.begin().await?;
-        // Also locks the row, so a takeover waits for this commit and then sees it.
-        let fence =
-            query("UPDATE cluster SET last_application = COALESCE($1, last_application) WHERE epoch = $2");
-        if fence.bind(admitted.max()).bind(epoch.0).execute(&mut *transaction).await?.rows_affected() == 0 {
-            return Err(StoreError::Fenced);
-        }
-        for (at, record) in records {
-            statement(at.0.cast_signed(), record)?.execute(&mut *transaction).await?;
-        }
-        Ok(transaction.commit().await?)
+/// Ends an insert into `usage`.
+macro_rules! or_add_usage {
+    () => {
+        " ON CONFLICT (period, application, tenant, user_name, cores, memory_mib) DO UPDATE SET \
+          starting = usage.starting + excluded.starting, busy = usage.busy + excluded.busy, \
+          idle = usage.idle + excluded.idle, holds_shuffle = usage.holds_shuffle + excluded.holds_shuffle, \
+          holds_cache = usage.holds_cache + excluded.holds_cache, leaving = usage.leaving + excluded.leaving, \
+          borrowed = usage.borrowed + excluded.borrowed"
+    };
+}
+pub(super) use or_add_usage;
+
+pub async fn commit(
+    pool: &AnyPool,
+    epoch: Epoch,
+    number: i64,
+    records: &[(Time, Record)],
+) -> Result<(), StoreError> {
+    let admitted = records.iter().filter_map(|(_, record)| match record {
+        Record::Admitted(app, _) => Some(app.0.cast_signed()),
+        _ => None,
+    });
+    let mut transaction = pool.begin().await?;
+    // Also locks the row, so a takeover waits for this commit and then finds that the heartbeat has moved.
+    let fence = query(
+        "UPDATE cluster SET heartbeat = heartbeat + 1, last_commit = $3, last_application = COALESCE($1, last_application) \
+         WHERE epoch = $2 AND heartbeat > 0 AND last_commit < $3",
+    );
+    if fence.bind(admitted.max()).bind(epoch.0).bind(number).execute(&mut *transaction).await?.rows_affected()
+        == 0
+    {
+        // Either it has been stored already, or this fails too.
+        return lease::renew(&mut *transaction, epoch).await;
     }
+    for (at, record) in records {
+        for statement in statements(at.0.cast_signed(), record)? {
+            statement.execute(&mut *transaction).await?;
+        }
+    }
+    Ok(transaction.commit().await?)
 }
 
-fn statement(at: i64, record: &Record) -> Result<Statement, StoreError> {
+fn statements(at: i64, record: &Record) -> Result<Vec<Statement>, StoreError> {
     Ok(match record {
-        Record::Admitted(app, registration) => {
-            query("INSERT INTO applications (id, registration, started_at) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING")
-                .bind(app.0.cast_signed())
-                .bind(serde_json::to_string(registration)?)
-                .bind(at)
+        Record::Admitted(app, who) => vec![
+            of(*app, "INSERT INTO applications (id, tenant, user_name, registration, started_at) VALUES ($1, $2, $3, $4, $5)")
+                .bind(text(&who.tenant))
+                .bind(text(&who.user))
+                .bind(serde_json::to_string(who)?)
+                .bind(at),
+        ],
+        Record::Ended(app, reason) => {
+            vec![of(*app, "UPDATE applications SET ended_at = $2, end_reason = $3 WHERE id = $1").bind(at).bind(text(reason))]
         }
-        Record::Ended(app, reason) => query("UPDATE applications SET ended_at = $2, end_reason = $3 WHERE id = $1")
-            .bind(app.0.cast_signed())
-            .bind(at)
-            .bind(text(reason)),
-        Record::Requested(launch) => about(
-            launch.container,
-            "INSERT INTO containers (application, executor, profile, shape, requested_at) \
-             VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING",
-        )
-        .bind(i64::from(launch.profile.0))
-        .bind(serde_json::to_string(&launch.shape)?)
-        .bind(at),
+        Record::Closed(app) => vec![
+            of(*app, "UPDATE applications SET closed_at = $2 WHERE id = $1").bind(at),
+            of(*app, "DELETE FROM pools WHERE application = $1"),
+        ],
+        Record::Requested(launch) => vec![
+            about(launch.container, "INSERT INTO containers (application, executor, profile, shape, requested_at) VALUES ($1, $2, $3, $4, $5)")
+                .bind(i64::from(launch.profile.0))
+                .bind(serde_json::to_string(&launch.shape)?)
+                .bind(at),
+        ],
         Record::Launched(container) => {
-            about(*container, "UPDATE containers SET launched_at = $3 WHERE application = $1 AND executor = $2").bind(at)
+            vec![about(*container, "UPDATE containers SET launched_at = $3 WHERE application = $1 AND executor = $2").bind(at)]
         }
-        Record::Gone(container, exit) => about(
-            *container,
-            "UPDATE containers SET gone_at = $3, exit_reason = $4 WHERE application = $1 AND executor = $2",
-        )
-        .bind(at)
-        .bind(text(exit)),
-        Record::Charged { app, profile, shape, executors } => query(
-            "INSERT INTO charges (application, profile, shape, executors) VALUES ($1, $2, $3, $4) \
-             ON CONFLICT (application, profile) DO UPDATE SET executors = $4",
-        )
-        .bind(app.0.cast_signed())
-        .bind(i64::from(profile.0))
-        .bind(serde_json::to_string(shape)?)
-        .bind(i64::from(*executors)),
+        Record::Gone(container, exit) => vec![
+            about(*container, "UPDATE containers SET gone_at = $3, exit_reason = $4 WHERE application = $1 AND executor = $2")
+                .bind(at)
+                .bind(text(exit)),
+        ],
+        Record::Charged { app, profile, shape, executors } => {
+            let sql = "INSERT INTO pools (application, profile, shape, charged) VALUES ($1, $2, $3, $4) \
+                       ON CONFLICT (application, profile) DO UPDATE SET charged = $4";
+            vec![of_pool(*app, *profile, shape, sql)?.bind(i64::from(*executors))]
+        }
+        Record::Used(usage) => used(usage)?,
     })
+}
+
+fn used(usage: &Usage) -> Result<Vec<Statement>, StoreError> {
+    let sql = "INSERT INTO pools (application, profile, shape, meter) VALUES ($1, $2, $3, $4) \
+               ON CONFLICT (application, profile) DO UPDATE SET meter = $4";
+    let meter =
+        of_pool(usage.app, usage.profile, &usage.shape, sql)?.bind(serde_json::to_string(&usage.reading)?);
+    let insert = concat!(
+        "INSERT INTO usage SELECT $2, id, tenant, user_name, $3, $4, $5, $6, $7, $8, $9, $10, $11 FROM applications WHERE id = $1",
+        or_add_usage!()
+    );
+    let numbers =
+        [usage.period.0, usage.shape.cores.into(), usage.shape.memory_mib].into_iter().chain(usage.millis.0);
+    let numbers = numbers.chain([usage.borrowed_millis]).map(u64::cast_signed);
+    Ok(vec![meter, numbers.fold(of(usage.app, insert), Query::bind)])
+}
+
+/// Binds the application as `$1`.
+fn of(app: AppId, sql: &'static str) -> Statement {
+    query(sql).bind(app.0.cast_signed())
 }
 
 /// Binds the container as `$1` and `$2`.
 fn about(container: ContainerId, sql: &'static str) -> Statement {
-    query(sql).bind(container.app.0.cast_signed()).bind(i64::from(container.executor.0))
+    of(container.app, sql).bind(i64::from(container.executor.0))
+}
+
+/// Binds the pool as `$1` to `$3`.
+fn of_pool(
+    app: AppId,
+    profile: ProfileId,
+    shape: &Shape,
+    sql: &'static str,
+) -> Result<Statement, StoreError> {
+    Ok(of(app, sql).bind(i64::from(profile.0)).bind(serde_json::to_string(shape)?))
 }
 
 /// PostgreSQL refuses a NUL in text, and one such record would block every commit after it.

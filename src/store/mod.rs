@@ -3,7 +3,9 @@
 //! It holds only what cannot be rebuilt. Task events never reach it.
 
 mod commit;
+mod lease;
 mod recovery;
+mod retention;
 mod tokens;
 
 use std::fmt;
@@ -11,6 +13,10 @@ use std::fs::{File, TryLockError};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use apportion_engine::output::Record;
+use apportion_engine::{Recovered, Time};
+use async_trait::async_trait;
+pub use lease::{Epoch, Heartbeat};
 use sqlx::any::AnyPoolOptions;
 use sqlx::migrate::{MigrateError, Migrator};
 use sqlx::sqlite::SqliteConnectOptions;
@@ -34,6 +40,17 @@ pub enum StoreError {
     InUse,
     #[error("another coordinator has taken over the database")]
     Fenced,
+    #[error(
+        "a newer version of Apportion has written to it (schema {0}). It has not been changed: upgrade this coordinator"
+    )]
+    Newer(i64),
+    #[error(
+        "executors are running on {theirs}, and this coordinator sees only {ours}. Configure it as the last one was, or, if \
+         those executors are gone for good, start it once with --abandon-executors"
+    )]
+    OtherSite { theirs: String, ours: String },
+    #[error("the database did not answer in time")]
+    Timeout(#[from] tokio::time::error::Elapsed),
 }
 
 /// Which database to use.
@@ -53,14 +70,69 @@ impl fmt::Display for Location {
     }
 }
 
-/// A coordinator's right to write. Taking a new one fences all earlier ones.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Epoch(i64);
-
 pub struct Store {
     pool: AnyPool,
     cluster_id: String,
-    _lock: Option<File>,
+    migrations: &'static Migrator,
+    /// Held for SQLite, which has one coordinator at a time.
+    lock: Option<File>,
+}
+
+/// What a leader needs of its database.
+#[async_trait]
+pub trait Journal: Send + Sync + 'static {
+    /// Whether other coordinators may be using it.
+    fn is_shared(&self) -> bool;
+
+    /// Fails if containers are running anywhere but at `site`.
+    async fn heartbeat(&self, site: &str) -> Result<Heartbeat, StoreError>;
+
+    /// Fails as fenced if the heartbeat is no longer `seen`.
+    async fn take_over(&self, seen: Heartbeat, site: &str) -> Result<Epoch, StoreError>;
+
+    async fn renew(&self, epoch: Epoch) -> Result<(), StoreError>;
+
+    /// Lets a standby take over at once.
+    async fn resign(&self, epoch: Epoch) -> Result<(), StoreError>;
+
+    /// Call this after `take_over`, when no earlier coordinator can write any more.
+    async fn recover(&self) -> Result<Recovered, StoreError>;
+
+    /// Stores all of `records` or none. A lost connection can hide a commit that worked, so they are numbered from
+    /// 1 in each epoch, and repeating one changes nothing.
+    async fn commit(&self, epoch: Epoch, number: i64, records: &[(Time, Record)]) -> Result<(), StoreError>;
+}
+
+#[async_trait]
+impl Journal for Store {
+    fn is_shared(&self) -> bool {
+        self.lock.is_none()
+    }
+
+    async fn heartbeat(&self, site: &str) -> Result<Heartbeat, StoreError> {
+        self.check_version().await?;
+        lease::heartbeat(&self.pool, site).await
+    }
+
+    async fn take_over(&self, seen: Heartbeat, site: &str) -> Result<Epoch, StoreError> {
+        lease::take_over(&self.pool, seen, site).await
+    }
+
+    async fn renew(&self, epoch: Epoch) -> Result<(), StoreError> {
+        lease::renew(&self.pool, epoch).await
+    }
+
+    async fn resign(&self, epoch: Epoch) -> Result<(), StoreError> {
+        lease::resign(&self.pool, epoch).await
+    }
+
+    async fn recover(&self) -> Result<Recovered, StoreError> {
+        recovery::recover(&self.pool).await
+    }
+
+    async fn commit(&self, epoch: Epoch, number: i64, records: &[(Time, Record)]) -> Result<(), StoreError> {
+        commit::commit(&self.pool, epoch, number, records).await
+    }
 }
 
 impl Store {
@@ -68,7 +140,15 @@ impl Store {
         sqlx::any::install_default_drivers();
         let options = AnyPoolOptions::new().max_connections(4).acquire_timeout(Duration::from_secs(5));
         let (pool, migrations, lock) = match location {
-            Location::Postgres(url) => (options.connect(url).await?, &POSTGRES_MIGRATIONS, None),
+            Location::Postgres(url) => {
+                // A leader that freezes inside a transaction would keep its standby waiting for the row's lock.
+                let options = options.after_connect(|connection, _| {
+                    Box::pin(async move {
+                        connection.execute("SET idle_in_transaction_session_timeout = '2s'").await.map(drop)
+                    })
+                });
+                (options.connect(url).await?, &POSTGRES_MIGRATIONS, None)
+            }
             Location::Sqlite(path) => {
                 let lock = File::create(path.with_added_extension("lock"))?;
                 lock.try_lock().map_err(|error| match error {
@@ -83,27 +163,29 @@ impl Store {
                 (options.connect(url.as_str()).await?, &SQLITE_MIGRATIONS, Some(lock))
             }
         };
-        migrations.run(&pool).await?;
+        migrations.run(&pool).await.map_err(|error| match error {
+            MigrateError::VersionMissing(version) => StoreError::Newer(version),
+            error => error.into(),
+        })?;
 
         let new_id = crate::secret::random_hex::<4>()?;
-        sqlx::query("INSERT INTO cluster VALUES (1, $1, 0, 0) ON CONFLICT DO NOTHING")
+        sqlx::query("INSERT INTO cluster (singleton, id) VALUES (1, $1) ON CONFLICT DO NOTHING")
             .bind(new_id)
             .execute(&pool)
             .await?;
         let cluster_id = sqlx::query_scalar("SELECT id FROM cluster").fetch_one(&pool).await?;
-        Ok(Self { pool, cluster_id, _lock: lock })
+        Ok(Self { pool, cluster_id, migrations, lock })
     }
 
     pub fn cluster_id(&self) -> &str {
         &self.cluster_id
     }
 
-    pub async fn take_over(&self) -> Result<Epoch, StoreError> {
-        let mut transaction = self.pool.begin().await?;
-        let raise = sqlx::query_scalar("UPDATE cluster SET epoch = epoch + 1 RETURNING epoch");
-        let epoch = raise.fetch_one(&mut *transaction).await?;
-        transaction.commit().await?;
-        Ok(Epoch(epoch))
+    /// A standby may have been running since before its leader was upgraded.
+    async fn check_version(&self) -> Result<(), StoreError> {
+        let version =
+            sqlx::query_scalar("SELECT MAX(version) FROM _sqlx_migrations").fetch_one(&self.pool).await?;
+        if self.migrations.version_exists(version) { Ok(()) } else { Err(StoreError::Newer(version)) }
     }
 
     pub async fn close(&self) {

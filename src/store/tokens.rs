@@ -4,7 +4,7 @@ use apportion_engine::Time;
 use serde::{Deserialize, Serialize};
 use sqlx::{query, query_as};
 
-use super::{Store, StoreError};
+use super::{Epoch, Store, StoreError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -41,18 +41,20 @@ impl StoredToken {
 
 impl Store {
     /// Does nothing if the token is already known, so a revoked one stays revoked.
-    pub async fn add_token(&self, token: &StoredToken) -> Result<(), StoreError> {
+    pub async fn add_token(&self, epoch: Epoch, token: &StoredToken) -> Result<(), StoreError> {
         let insert =
             query("INSERT INTO tokens (hash, rights, created_at) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING");
         let insert = insert.bind(&token.hash).bind(serde_json::to_string(&token.rights)?);
-        insert.bind(token.created_at.0.cast_signed()).execute(&self.pool).await?;
-        Ok(())
+        let mut transaction = self.begin(epoch).await?;
+        insert.bind(token.created_at.0.cast_signed()).execute(&mut *transaction).await?;
+        Ok(transaction.commit().await?)
     }
 
-    pub async fn revoke_token(&self, now: Time, hash: &str) -> Result<(), StoreError> {
+    pub async fn revoke_token(&self, epoch: Epoch, now: Time, hash: &str) -> Result<(), StoreError> {
         let update = query("UPDATE tokens SET revoked_at = $2 WHERE hash = $1");
-        update.bind(hash).bind(now.0.cast_signed()).execute(&self.pool).await?;
-        Ok(())
+        let mut transaction = self.begin(epoch).await?;
+        update.bind(hash).bind(now.0.cast_signed()).execute(&mut *transaction).await?;
+        Ok(transaction.commit().await?)
     }
 
     /// Those that have not been revoked, oldest first.

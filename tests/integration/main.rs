@@ -1,9 +1,10 @@
 //! Tests of the built programs, in one binary so that they link once.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "test helpers")]
 
+mod adapters;
+mod compose;
 mod config;
 mod decide;
-mod process_adapter;
 mod protocol;
 mod spark_applications;
 mod spark_caps;

@@ -1,7 +1,5 @@
 //! The gRPC service, as any client sees it.
 
-use std::io::{Read, Write};
-
 use apportion_proto::event::Kind;
 use apportion_proto::session_request::Message as Up;
 use apportion_proto::session_response::Message as Down;
@@ -26,10 +24,7 @@ on_both_databases!(executors_outlive_a_killed_coordinator_and_the_next_one_adopt
 const THREE: &str = "[cluster]\nmax = { executors = 3 }";
 
 fn dynamic(name: &str) -> Hello {
-    Hello {
-        conf: [("spark.dynamicAllocation.enabled".to_owned(), "true".to_owned())].into(),
-        ..hello(name, 0)
-    }
+    crate::support::driver::dynamic(name, "")
 }
 
 #[tokio::test]
@@ -64,13 +59,8 @@ async fn every_call_but_health_needs_a_token() {
 #[test]
 fn the_probes_answer() {
     let service = Service::start("");
-    let log = service.log();
-    let address = log.split_once("http=").unwrap().1.split(' ').next().unwrap();
     for path in ["/healthz", "/readyz"] {
-        let (mut stream, mut response) = (std::net::TcpStream::connect(address).unwrap(), String::new());
-        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
-        stream.read_to_string(&mut response).unwrap();
-        assert_contains(&response, "200 OK");
+        assert_contains(&service.get(path, None), "200 OK");
     }
 }
 
@@ -153,7 +143,7 @@ async fn a_malformed_message_ends_that_stream_alone() {
         assert_eq!(opened.err().unwrap().code(), Code::InvalidArgument);
     }
     assert_eq!(send_raw_events(&service, vec![0xff; 9]).await.code(), Code::InvalidArgument);
-    assert_eq!(send_raw_events(&service, vec![0; 17 << 20]).await.code(), Code::OutOfRange);
+    assert_eq!(send_raw_events(&service, vec![0; 5 << 20]).await.code(), Code::OutOfRange);
 
     bystander.send_event(Kind::StageSubmitted(Stage { tasks: 1, ..Stage::default() })).await;
     bystander.granted(1).await;
@@ -186,10 +176,8 @@ async fn a_driver_hears_why_its_executor_died() {
     let service = Service::start(THREE);
     let doomed = Hello { executor_command: Some(fake_command(Some("exit 52"))), ..hello("a", 1) };
     let mut driver = Driver::connect(&service, doomed).await;
-    let lost = driver
-        .expect(|message| if let Down::ExecutorsLost(lost) = message { Some(lost) } else { None })
-        .await;
-    assert_eq!((lost.executors[0].exit_code, lost.executors[0].caused_by_application), (Some(52), true));
+    let lost = driver.lost().await;
+    assert_eq!((lost.exit_code, lost.caused_by_application), (Some(52), true));
 }
 
 #[tokio::test]

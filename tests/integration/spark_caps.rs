@@ -2,12 +2,26 @@
 
 use rustix::process::Signal;
 
-use crate::support::spark::{Mode, Spark, jobs, on_every_spark};
+use crate::support::spark::{Mode, Spark, jobs};
 use crate::support::{assert_contains, processes_in, signal, wait_until};
 
-on_every_spark!(a_job_ramps_up_to_its_tenants_max_and_gives_everything_back);
+#[test]
+fn a_managed_job_keeps_to_its_tenants_max() {
+    [3, 4]
+        .into_iter()
+        .filter_map(|version| Spark::find(version, Mode::Managed))
+        .for_each(ramp_up_and_give_back);
+}
 
-fn a_job_ramps_up_to_its_tenants_max_and_gives_everything_back(spark: Spark) {
+#[test]
+fn an_attached_job_keeps_to_its_tenants_max() {
+    [3, 4]
+        .into_iter()
+        .filter_map(|version| Spark::find(version, Mode::Attached))
+        .for_each(ramp_up_and_give_back);
+}
+
+fn ramp_up_and_give_back(spark: Spark) {
     let cluster = spark.cluster("[[tenants]]\nname = \"etl\"\nmax = { executors = 3 }");
     let mut submit = cluster.service.command(["submit", "--tenant", "etl", "--"]);
     spark.environment(&mut submit).args(cluster.options("job", "executorIdleTimeout=2s")).arg(jobs());

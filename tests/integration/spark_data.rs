@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::support::meddler::Meddler;
-use crate::support::spark::{Cluster, Mode, Spark, is_in_private_network, on_every_spark};
-use crate::support::{assert_contains, wait_until};
+use crate::support::spark::{Cluster, Mode, Spark, on_every_spark};
+use crate::support::{assert_contains, is_in_private_namespaces, wait_until};
 
 on_every_spark!(
     with_the_shuffle_service_executors_fall_to_none,
@@ -31,7 +31,8 @@ fn shuffle_idle_and_read(cluster: &Cluster, settings: &str, executors: u32, expe
 }
 
 fn with_the_shuffle_service_executors_fall_to_none(spark: Spark) {
-    if !is_in_private_network() {
+    // Spark's shuffle service listens on every interface, whatever it is told.
+    if !is_in_private_namespaces() {
         return;
     }
     let service = "spark.shuffle.service.enabled=true";

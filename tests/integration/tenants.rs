@@ -1,6 +1,5 @@
 //! Reloading the tenant tree.
 
-use apportion_proto::session_response::Message as Down;
 use rustix::process::Signal;
 
 use crate::support::driver::{Driver, hello};
@@ -35,9 +34,7 @@ async fn a_dry_run_says_who_would_lose_what_and_a_reload_does_it() {
     );
 
     assert_contains(&stdout(&service.command(["config", "reload"]).output().unwrap()), "Reloaded.");
-    let release = driver
-        .expect(|message| if let Down::Release(release) = message { Some(release) } else { None })
-        .await;
+    let release = driver.asked_back().await;
     assert_eq!((max(&service), release.executors), (2.into(), vec![5, 4, 3]));
 }
 
@@ -51,7 +48,7 @@ fn an_invalid_file_changes_nothing_and_sighup_reloads() {
         ),
         (
             format!("{}[cluster.process]\ntrust_drivers = true", with_max(2)),
-            "a change to [cluster.process] needs a restart",
+            "a change to cluster.adapter or its settings needs a restart",
         ),
     ];
     for (config, expected) in invalid {

@@ -155,7 +155,7 @@ async fn run_as_keeps_an_executor_from_the_coordinators_files() {
         fs::read_to_string(application.join("1/executor.log")).ok().filter(|log| log.contains("wrote"))
     });
     assert!(
-        log.starts_with("nobody\n") && log.contains("-Xmx") && log.contains("Permission denied"),
+        log.starts_with("nobody\n") && log.contains("-Djava.io.tmpdir") && log.contains("Permission denied"),
         "{log}"
     );
 }

@@ -6,15 +6,17 @@ use apportion_proto::driver_service_client::DriverServiceClient;
 use apportion_proto::session_request::Message as Up;
 use apportion_proto::session_response::Message as Down;
 use apportion_proto::{Goodbye, Hello, MAX_MESSAGE_BYTES, SessionRequest, SessionResponse};
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Status, Streaming};
 
-use crate::coordinator::{ConnectError, Coordinator};
+use crate::coordinator::{Channel, ConnectError, Coordinator, check_leads};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
-const SLOWEST_RETRY: Duration = Duration::from_secs(2);
+const SLOWEST_RETRY: Duration = Duration::from_secs(1);
+/// How soon after it has spoken a driver makes sure that its coordinator is not frozen, if there is a standby.
+const CHECK_LEADER_AFTER: Duration = Duration::from_secs(2);
 const WELCOME_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long a place in the queue outlasts its coordinator. It then joins the next one's queue.
 const QUEUE_PATIENCE: Duration = Duration::from_secs(60);
@@ -79,6 +81,7 @@ struct Session {
 }
 
 struct Stream {
+    channel: Channel,
     requests: mpsc::Sender<SessionRequest>,
     responses: Streaming<SessionResponse>,
 }
@@ -141,7 +144,7 @@ impl Session {
     }
 
     async fn converse(&mut self, stream: Stream, welcome: Down) -> Result<(), SessionError> {
-        let Stream { requests, mut responses } = stream;
+        let (Stream { channel, requests, mut responses }, spoken) = (stream, Notify::new());
         self.hello.returning = true;
         self.give_up_at = self.give_up_at.filter(|_| self.driver_ended);
         let (coordinator, down) = (self.coordinator.clone(), self.down.clone());
@@ -165,13 +168,25 @@ impl Session {
                     // If the stream is broken, `hear` finds out why.
                     let _ = requests.send(message.into()).await;
                 }
+                spoken.notify_one();
             }
             self.note_driver_ended();
             let _ = requests.send(Up::Goodbye(Goodbye {}).into()).await;
+            spoken.notify_one();
             sleep(self.options.goodbye_timeout).await;
+        };
+        let watch_leader = async {
+            loop {
+                spoken.notified().await;
+                sleep(CHECK_LEADER_AFTER).await;
+                if let Err(cause) = check_leads(channel.clone()).await {
+                    return coordinator.unreachable(cause);
+                }
+            }
         };
         let heard = tokio::select! {
             heard = hear => heard,
+            lost = watch_leader, if coordinator.has_standbys() => Err(lost.into()),
             () = speak => Ok(()),
         };
         if self.hello.queue {
@@ -188,14 +203,14 @@ impl Session {
 
 async fn open(coordinator: &Coordinator, hello: Hello) -> Result<(Stream, Down), SessionError> {
     let channel = coordinator.connect().await?;
-    let mut client = DriverServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let mut client = DriverServiceClient::new(channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let (requests, outgoing) = mpsc::channel(4);
     let _ = requests.try_send(Up::Hello(Box::new(hello)).into());
     let response = client.session(ReceiverStream::new(outgoing)).await;
     let mut responses = response.map_err(|status| classify(coordinator, &status))?.into_inner();
     let welcome = receive(coordinator, &mut responses).await?;
     let welcome = welcome.ok_or_else(|| coordinator.unreachable("it closed the stream"))?;
-    Ok((Stream { requests, responses }, welcome))
+    Ok((Stream { channel, requests, responses }, welcome))
 }
 
 /// `None` at the end of the stream.

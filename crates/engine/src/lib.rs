@@ -22,6 +22,7 @@ mod tenants;
 mod time;
 pub mod trace;
 pub mod units;
+pub mod usage;
 
 pub use engine::{Engine, Options, Recovered, RecoveredApplication, RecoveredContainer};
 pub use ids::*;

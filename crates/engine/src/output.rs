@@ -5,6 +5,7 @@ use crate::reasons::{EndReason, Exit, Wait, Warning};
 use crate::registration::Registration;
 use crate::resources::Shape;
 use crate::time::Time;
+use crate::usage::Usage;
 
 /// Store `records` first, all or nothing. Only then carry out `effects`, in order.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,6 +20,9 @@ pub struct Output {
 pub enum Record {
     Admitted(AppId, Box<Registration>),
     Ended(AppId, EndReason),
+    /// Nothing of it is left anywhere, so it need not be recovered.
+    Closed(AppId),
+    Used(Box<Usage>),
     /// The intent to launch. The container is charged from here until `Gone`.
     Requested(Launch),
     Launched(ContainerId),
@@ -36,8 +40,10 @@ pub enum Record {
 pub enum Effect {
     /// Answer with `Engine::handle_launched`. May be repeated for one container after a restart.
     Launch(Launch),
-    /// Answer with `Engine::handle_exit` once the container is gone.
+    /// Answer with `Engine::handle_notice` once the container is gone.
     Stop(ContainerId),
+    /// Answer with `Engine::handle_cleaned_up`. It is repeated after a restart until then.
+    CleanUp(AppId),
     Tell(AppId, Message),
     /// The application has ended, and nothing of it runs.
     Forget(AppId),

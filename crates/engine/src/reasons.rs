@@ -49,6 +49,10 @@ pub enum Wait {
     GangAboveMax { executors: u32, max: u32 },
     #[error("launches are backing off after a failure: {0}")]
     Backoff(String),
+    #[error("its executors cannot start: {0}")]
+    Blocked(String),
+    #[error("{0} executors are already starting, which is cluster.max_pending")]
+    TooManyPending(u32),
     #[error("its driver is out of reach")]
     DriverAbsent,
 }
@@ -74,6 +78,8 @@ pub enum Refusal {
          Set spark.master to your own cluster"
     )]
     NoAdapter,
+    #[error("the token has {0} applications already, which is server.limits.applications_per_token")]
+    TooManyForToken(u32),
     #[error("the coordinator has ended this application, so its driver cannot return")]
     Ended,
 }
@@ -122,6 +128,21 @@ pub enum Warning {
     CacheKeepsExecutors(usize),
 }
 
+/// What the cluster manager says of a container.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// It exists, and nothing is known to be wrong with it.
+    Present,
+    /// No host has room for it.
+    Unschedulable(String),
+    /// It has a host, and cannot start there, as when its image cannot be pulled.
+    CannotStart(String),
+    /// It is about to be lost, as in an eviction.
+    Doomed(String),
+    /// It has ended, and takes no room any more.
+    Exited(Exit),
+}
+
 /// How a container ended.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -161,7 +182,7 @@ pub enum LaunchError {
     /// It may work later, as when a quota is full.
     #[error("{0}")]
     Refused(String),
-    /// It will never work.
+    /// It will not work until someone changes the application or the cluster.
     #[error("{0}")]
     Invalid(String),
 }

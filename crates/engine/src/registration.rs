@@ -16,6 +16,7 @@ pub enum Mode {
 
 /// What a driver says of itself when it connects. All of it is stored, so it holds no secret.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Registration {
     /// Spark's application id.
     pub spark_id: String,
@@ -27,6 +28,10 @@ pub struct Registration {
     pub conf: SparkConf,
     /// Shuffle files go to storage that outlives the executors.
     pub remote_shuffle: bool,
+    /// The id of the token that it came with.
+    pub token: String,
+    /// Where the operator has its containers put. It is stored so that they are found whatever the configuration becomes.
+    pub namespace: Option<String>,
     /// A hash of the driver's resume token, by which it is known when it returns.
     pub resume_key: String,
 }

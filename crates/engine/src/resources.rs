@@ -170,6 +170,12 @@ impl Resources {
         self.guaranteed_dimensions(guarantee).map(kept).reduce(|any, one| any || one).unwrap_or(true)
     }
 
+    /// The part of `self` that is beyond `guarantee`, in whichever guaranteed resource that is most.
+    pub fn fraction_beyond(self, guarantee: Self) -> f64 {
+        let beyond = |at: usize| self.0[at].saturating_sub(guarantee.0[at]) as f64 / self.0[at] as f64;
+        self.guaranteed_dimensions(guarantee).map(beyond).fold(0.0, f64::max)
+    }
+
     /// The first dimension in which `self` is more than `room`.
     pub fn exceeds(self, room: Self) -> Option<usize> {
         (0..MAX_DIMENSIONS).find(|&at| self.0[at] > room.0[at])

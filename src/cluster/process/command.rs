@@ -5,13 +5,14 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{OpenOptionsExt, chown};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use apportion_engine::reasons::LaunchError;
 
 use super::folders::ExecutorFolder;
 use crate::cluster::ContainerSpec;
+use crate::cluster::spec::argument_file;
 use crate::config::{Account, Process};
 use crate::files;
 
@@ -50,9 +51,9 @@ pub fn prepare(
     folder: &ExecutorFolder,
 ) -> io::Result<Command> {
     let (template, work) = (&spec.template.command, folder.work());
-    folder.create()?;
-    // In a file, because options can hold passwords and every user can read a command line.
-    files::write_private(&folder.options(), java_options(spec, &work))?;
+
+    let scratch = format!("-Djava.io.tmpdir={}", work.display());
+    files::write_private(&folder.options(), argument_file([scratch].into_iter().chain(spec.java_options())))?;
     let mut options_file = OsString::from("@");
     options_file.push(folder.options());
     let log = File::options().create(true).append(true).mode(0o600).open(folder.log())?;
@@ -64,7 +65,8 @@ pub fn prepare(
         .arg(options_file)
         .arg("-cp")
         .arg(class_path(installation, spec))
-        .args(spec.executor_arguments(hostname))
+        .args(spec.arguments())
+        .args(hostname.into_iter().flat_map(|hostname| ["--hostname", hostname]))
         .env_clear()
         .envs(&template.host_environment)
         .envs(hostname.map(|hostname| ("SPARK_LOCAL_HOSTNAME", hostname)))
@@ -76,28 +78,11 @@ pub fn prepare(
         .stdout(log.try_clone()?)
         .stderr(log)
         .process_group(0); // So that Ctrl-C at the coordinator's terminal does not reach it.
-    if let Some(Account { uid, gid }) = spec.template.run_as {
+    if let Some(Account { uid, gid }) = spec.template.placement.run_as {
         [work, folder.options()].iter().try_for_each(|path| chown(path, Some(uid), Some(gid)))?;
         command.uid(uid).gid(gid);
     }
     Ok(command)
-}
-
-fn java_options(spec: &ContainerSpec, work: &Path) -> String {
-    let executor = spec.launch.container.executor.to_string();
-    let expand = |option: &String| {
-        option.replace("{{APP_ID}}", &spec.template.spark_id).replace("{{EXECUTOR_ID}}", &executor)
-    };
-    let users = spec.template.command.java_options.iter().map(expand);
-    // The last value wins, and the heap must be the one that is charged.
-    let all = [format!("-Djava.io.tmpdir={}", work.display())]
-        .into_iter()
-        .chain(users)
-        .chain([format!("-Xmx{}m", spec.launch.heap_mib)]);
-    let escape = |option: String| {
-        option.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n").replace('\r', r"\r")
-    };
-    all.map(|option| format!("\"{}\"\n", escape(option))).collect()
 }
 
 /// In the order that Spark's own launcher uses.

@@ -22,9 +22,11 @@ pub struct ExecutorFolder(PathBuf);
 
 impl ExecutorFolder {
     /// Other users can pass through to a working directory that is theirs, and can list or read nothing else.
-    pub fn create(&self) -> io::Result<()> {
+    pub fn create_and_lock(&self) -> io::Result<fs::File> {
         fs::DirBuilder::new().recursive(true).mode(0o711).create(&self.0)?;
-        crate::files::create_private_folder(&self.work())
+        let lock = fs::File::open(&self.0)?;
+        lock.try_lock()?;
+        crate::files::create_private_folder(&self.work()).map(|()| lock)
     }
 
     pub fn log(&self) -> PathBuf {

@@ -59,7 +59,10 @@ impl Handle {
 
     /// `None` if the recorded process has ended.
     pub fn adopt(identity_file: &Path) -> io::Result<Option<Self>> {
-        let recorded: Identity = serde_json::from_slice(&std::fs::read(identity_file)?)?;
+        let recorded: Identity = match std::fs::read(identity_file) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            contents => serde_json::from_slice(&contents?)?,
+        };
         let Some(pid) = Pid::from_raw(recorded.pid.max(0)) else { return Ok(None) };
         // Opened before the comparison, so that both are of one process.
         let pidfd = match pidfd_open(pid, PidfdFlags::empty()) {

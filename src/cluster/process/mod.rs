@@ -1,29 +1,29 @@
 //! The `process` adapter: executors are JVMs on the coordinator's own machine, and outlive it.
 
 mod command;
-mod exit;
+mod ending;
 mod folders;
 mod handle;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use apportion_engine::reasons::{Exit, LaunchError};
+use apportion_engine::reasons::{LaunchError, Notice};
 use apportion_engine::{AppId, ContainerId};
 use async_trait::async_trait;
 use command::Installation;
 use folders::Folders;
 use futures_util::StreamExt;
-use futures_util::stream::{self, BoxStream};
+use futures_util::stream;
 use handle::Handle;
 use tokio::sync::broadcast;
 use tokio::task::spawn_blocking;
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Adapter, AdapterError, ContainerSpec};
+use super::{Adapter, AdapterError, ContainerSpec, Stopping, Watch, unknown};
 use crate::config::Process;
 
 const DEFAULT_LOG_RETENTION: Duration = Duration::from_secs(7 * 86_400);
@@ -40,55 +40,81 @@ pub struct ProcessAdapter {
     settings: Process,
     folders: Folders,
     running: Arc<Mutex<BTreeMap<ContainerId, Running>>>,
-    exits: broadcast::Sender<(ContainerId, Exit)>,
+    exits: broadcast::Sender<(ContainerId, Notice)>,
+    _pruning: Arc<DropGuard>,
 }
 
 impl ProcessAdapter {
     /// Adopts the executors that an earlier coordinator left running under `root`.
     pub fn open(settings: Process, root: PathBuf, cluster_id: &str) -> io::Result<Self> {
         let folders = Folders { root, cluster_id: cluster_id.to_owned() };
-        let adapter =
-            Self { settings, folders, running: Arc::default(), exits: broadcast::Sender::new(1024) };
-        for container in adapter.folders.recorded()? {
-            let folder = adapter.folders.of(container);
-            match Handle::adopt(&folder.identity())? {
-                // Whether a shuffle service needs its files is not known, so they stay until the application ends.
-                Some(handle) => adapter.supervise(container, handle, true),
-                None => folder.tidy(true),
+        let retention = settings.log_retention.map_or(DEFAULT_LOG_RETENTION, |time| time.0.into());
+        let closed = CancellationToken::new();
+        tokio::spawn(closed.clone().run_until_cancelled_owned(prune_logs(folders.clone(), retention)));
+        let (exits, _pruning) = (broadcast::Sender::new(1024), Arc::new(closed.drop_guard()));
+        let adapter = Self { settings, folders, running: Arc::default(), exits, _pruning };
+        adapter.adopt_all()?;
+        Ok(adapter)
+    }
+
+    fn adopt_all(&self) -> io::Result<()> {
+        for container in self.folders.recorded()?.into_iter().filter(|&container| self.claim(container)) {
+            if !self.adopt(container).inspect_err(|_| self.forget(container))? {
+                self.forget(container);
+                self.folders.of(container).tidy(true);
             }
         }
-        let retention = adapter.settings.log_retention.map_or(DEFAULT_LOG_RETENTION, |time| time.0.into());
-        tokio::spawn(prune_logs(adapter.folders.clone(), retention));
-        Ok(adapter)
+        Ok(())
+    }
+
+    /// Says whether another coordinator's process for the container is running.
+    fn adopt(&self, container: ContainerId) -> io::Result<bool> {
+        let handle = Handle::adopt(&self.folders.of(container).identity())?;
+        // Whether a shuffle service needs its files is not known, so they stay until the application ends.
+        Ok(handle.map(|handle| self.supervise(container, handle, true)).is_some())
+    }
+
+    /// True for the first caller only, so that two launches of one container start one process.
+    fn claim(&self, container: ContainerId) -> bool {
+        let mut running = self.running();
+        !running.contains_key(&container) && running.insert(container, Running::default()).is_none()
     }
 
     fn running(&self) -> MutexGuard<'_, BTreeMap<ContainerId, Running>> {
         self.running.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn start(&self, spec: &ContainerSpec) -> Result<(), LaunchError> {
+    fn start(&self, spec: &ContainerSpec) -> Result<(), AdapterError> {
         let container = spec.launch.container;
-        // Claimed first, so that two launches of one container start one process.
-        match self.running().entry(container) {
-            std::collections::btree_map::Entry::Occupied(_) => return Ok(()),
-            vacant => vacant.or_default(),
-        };
+        if self.claim(container) {
+            self.start_claimed(spec).inspect_err(|_| self.forget(container))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn start_claimed(&self, spec: &ContainerSpec) -> Result<(), AdapterError> {
+        let (container, installation) = (spec.launch.container, Installation::find(&self.settings, spec)?);
         let folder = self.folders.of(container);
-        let spawned = Installation::find(&self.settings, spec).and_then(|installation| {
+        let refusal = |error: io::Error| {
+            let message = format!("cannot start an executor in {}: {error}", folder.work().display());
+            match error.kind() {
+                io::ErrorKind::WouldBlock => AdapterError::Unknown(message),
+                io::ErrorKind::InvalidInput
+                | io::ErrorKind::PermissionDenied
+                | io::ErrorKind::ArgumentListTooLong => LaunchError::Invalid(message).into(),
+                _ => LaunchError::Refused(message).into(),
+            }
+        };
+        // A leader that was frozen in the middle of this launch may wake up and finish it.
+        let _lock = folder.create_and_lock().map_err(refusal)?;
+        if !self.adopt(container).map_err(unknown)? {
             let command = command::prepare(&installation, self.settings.hostname.as_deref(), spec, &folder);
-            command.and_then(|mut command| Handle::spawn(&mut command, &folder.identity())).map_err(|error| {
-                let message = format!("cannot start an executor in {}: {error}", folder.work().display());
-                let never_works = matches!(
-                    error.kind(),
-                    io::ErrorKind::InvalidInput
-                        | io::ErrorKind::PermissionDenied
-                        | io::ErrorKind::ArgumentListTooLong
-                );
-                if never_works { LaunchError::Invalid(message) } else { LaunchError::Refused(message) }
-            })
-        });
-        let handle = spawned.inspect_err(|_| self.forget(container))?;
-        self.supervise(container, handle, spec.template.files_outlive_executors);
+            let handle = command
+                .and_then(|mut command| Handle::spawn(&mut command, &folder.identity()))
+                .map_err(refusal)?;
+            self.supervise(container, handle, spec.template.files_outlive_executors);
+        }
         Ok(())
     }
 
@@ -104,10 +130,10 @@ impl ProcessAdapter {
             let status = handle.supervise(stop).await;
             spawn_blocking(move || {
                 let folder = adapter.folders.of(container);
-                let exit = exit::describe(status, &folder.log());
+                let exit = ending::describe(status, &folder.log());
                 // Forgotten first: a watch that starts too late for the exit then finds it missing from the listing.
                 adapter.forget(container);
-                let _ = adapter.exits.send((container, exit));
+                let _ = adapter.exits.send((container, Notice::Exited(exit)));
                 folder.tidy(keep_work);
             });
         });
@@ -124,31 +150,26 @@ async fn prune_logs(folders: Folders, retention: Duration) {
     }
 }
 
-fn unknown(error: impl ToString) -> AdapterError {
-    AdapterError::Unknown(error.to_string())
-}
-
 #[async_trait]
 impl Adapter for ProcessAdapter {
     async fn launch(&self, spec: &ContainerSpec) -> Result<(), AdapterError> {
         let (adapter, spec) = (self.clone(), spec.clone());
-        Ok(spawn_blocking(move || adapter.start(&spec)).await.map_err(unknown)??)
+        spawn_blocking(move || adapter.start(&spec)).await.map_err(unknown)?
     }
 
-    async fn stop(&self, container: ContainerId) -> Result<(), AdapterError> {
-        let Some(running) = self.running().get(&container).cloned() else { return Ok(()) };
+    async fn stop(&self, container: ContainerId) -> Result<Stopping, AdapterError> {
+        let Some(running) = self.running().get(&container).cloned() else { return Ok(Stopping::Gone) };
         running.stop.cancel();
         running.gone.cancelled().await;
-        Ok(())
+        Ok(Stopping::Gone)
     }
 
-    async fn list(&self) -> Result<BTreeSet<ContainerId>, AdapterError> {
-        Ok(self.running().keys().copied().collect())
-    }
-
-    async fn watch(&self) -> Result<BoxStream<'static, (ContainerId, Exit)>, AdapterError> {
+    async fn watch(&self) -> Result<Watch, AdapterError> {
         let next = |mut exits: broadcast::Receiver<_>| async move { Some((exits.recv().await.ok()?, exits)) };
-        Ok(stream::unfold(self.exits.subscribe(), next).boxed())
+        let notices = stream::unfold(self.exits.subscribe(), next).boxed();
+        let adapter = self.clone();
+        spawn_blocking(move || adapter.adopt_all()).await.map_err(unknown)?.map_err(unknown)?;
+        Ok(Watch { notices, containers: self.running().keys().copied().collect() })
     }
 
     async fn clean_up(&self, app: AppId) -> Result<(), AdapterError> {

@@ -1,13 +1,18 @@
 //! A driver that speaks the protocol directly, and whose executors are `tests/fake-jvm`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use apportion::cluster::{ContainerSpec, Template};
 use apportion_client::{Channel, Coordinator};
+use apportion_engine::output::Launch;
+use apportion_engine::{AppId, ContainerId, ExecutorId, ProfileId, Shape};
 use apportion_proto::driver_service_client::DriverServiceClient;
 use apportion_proto::session_request::Message as Up;
 use apportion_proto::session_response::Message as Down;
 use apportion_proto::{
-    Event, Events, ExecutorCommand, Grant, Hello, Mode, SessionRequest, SessionResponse, event,
+    Event, Events, ExecutorCommand, Grant, Hello, LostExecutor, Mode, Release, ReleaseAnswer, SessionRequest,
+    SessionResponse, event,
 };
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -26,6 +31,16 @@ pub fn fake_command(script: Option<&str>) -> ExecutorCommand {
     }
 }
 
+/// The first executor of an application.
+pub fn spec(app: u64, command: ExecutorCommand) -> ContainerSpec {
+    let (container, shape) = (
+        ContainerId { app: AppId(app), executor: ExecutorId(1) },
+        Shape { cores: 1, memory_mib: 896, ..Shape::default() },
+    );
+    let template = Arc::new(Template { spark_id: "app-1".to_owned(), command, ..Template::default() });
+    ContainerSpec { launch: Launch { container, profile: ProfileId(0), shape, heap_mib: 512 }, template }
+}
+
 /// A managed application that wants this many executors from start to finish.
 pub fn hello(name: &str, instances: u32) -> Hello {
     Hello {
@@ -37,6 +52,15 @@ pub fn hello(name: &str, instances: u32) -> Hello {
         executor_command: Some(fake_command(None)),
         ..Hello::default()
     }
+}
+
+/// One that wants as many as its tasks need. `settings` are further `KEY=VALUE` pairs.
+pub fn dynamic(name: &str, settings: &str) -> Hello {
+    let pairs = ["spark.dynamicAllocation.enabled=true"].into_iter().chain(settings.split_whitespace());
+    let conf = pairs
+        .map(|pair| pair.split_once('=').unwrap())
+        .map(|(key, value)| (key.to_owned(), value.to_owned()));
+    Hello { conf: conf.collect(), ..hello(name, 0) }
 }
 
 pub fn attached(name: &str, tenant: &str, instances: u32) -> Hello {
@@ -103,6 +127,34 @@ impl Driver {
             _ => None,
         })
         .await
+    }
+
+    pub async fn waits_because(&mut self, words: &str) {
+        self.expect(|message| match message {
+            Down::Grant(grant) => grant.wait.filter(|wait| wait.message.contains(words)),
+            _ => None,
+        })
+        .await;
+    }
+
+    pub async fn lost(&mut self) -> LostExecutor {
+        self.expect(
+            |message| if let Down::ExecutorsLost(mut lost) = message { lost.executors.pop() } else { None },
+        )
+        .await
+    }
+
+    pub async fn asked_back(&mut self) -> Release {
+        self.expect(|message| if let Down::Release(release) = message { Some(release) } else { None }).await
+    }
+
+    pub async fn accept(&self, release: Release) {
+        self.send(Up::ReleaseAnswer(ReleaseAnswer {
+            mode: release.mode,
+            accepted: release.executors,
+            declined: Vec::new(),
+        }))
+        .await;
     }
 
     pub async fn refusal(&mut self) -> String {

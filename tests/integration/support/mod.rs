@@ -1,20 +1,22 @@
 //! What the tests share.
 
 pub mod database;
+pub mod docker;
 pub mod driver;
 pub mod event_log;
+pub mod kubelet;
+pub mod kubernetes;
 pub mod meddler;
+pub mod relay;
 pub mod service;
 pub mod spark;
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
-
-const PATIENCE: Duration = Duration::from_secs(240);
 
 pub fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
@@ -36,13 +38,17 @@ pub fn test_name() -> String {
     std::thread::current().name().unwrap().to_owned()
 }
 
-pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
+    wait_for_within(240, what, probe)
+}
+
+pub fn wait_for_within<T>(seconds: u64, what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
     loop {
         if let Some(found) = probe() {
             return found;
         }
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(start.elapsed().as_secs() < seconds, "gave up waiting until {what}");
         std::thread::sleep(
             (start.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(100)),
         );
@@ -97,6 +103,7 @@ impl Drop for Running {
     fn drop(&mut self) {
         if !self.has_ended() {
             self.signal(Signal::TERM);
+            self.signal(Signal::CONT);
             self.0.wait().unwrap();
         }
     }
@@ -118,4 +125,51 @@ pub fn signal(pid: i32, signal: Signal) {
 
 pub fn free_port() -> u16 {
     std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+pub fn http_get(address: &str, path: &str, token: Option<&str>) -> String {
+    let (mut stream, mut response) = (std::net::TcpStream::connect(address).unwrap(), String::new());
+    let header = token.map(|token| format!("Authorization: Bearer {token}\r\n")).unwrap_or_default();
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n{header}\r\n").as_bytes()).unwrap();
+    stream.read_to_string(&mut response).unwrap();
+    response
+}
+
+/// Its standard output.
+pub fn run(command: &mut Command) -> String {
+    stdout(&command.output().unwrap()).trim().to_owned()
+}
+
+/// Says whether this process has its own mounts, and only a loopback network. If not, runs the test again in one that has.
+pub fn is_in_private_namespaces() -> bool {
+    const MARKER: &str = "APPORTION_TEST_PRIVATE_NAMESPACES";
+    if std::env::var_os(MARKER).is_some() {
+        return true;
+    }
+    let private = |program: &Path| {
+        let mut command = Command::new("unshare");
+        command
+            .args([
+                "--net",
+                "--mount",
+                "--map-root-user",
+                "sh",
+                "-c",
+                "ip link set lo up && exec \"$@\"",
+                "sh",
+            ])
+            .arg(program);
+        command
+    };
+    if !private(Path::new("true")).output().is_ok_and(|probe| probe.status.success()) {
+        return skip("`unshare` and `ip` cannot make a network namespace").unwrap_or(false);
+    }
+    let again = private(&std::env::current_exe().unwrap())
+        .args(["--exact", &test_name()])
+        .env(MARKER, "1")
+        .output()
+        .unwrap();
+    let report = String::from_utf8_lossy(&again.stdout);
+    assert!(again.status.success() && report.contains("1 passed"), "{report}");
+    false
 }

@@ -8,30 +8,43 @@ use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Running, apportion, processes_in, signal, stdout, wait_until};
+use super::{Running, apportion, http_get, processes_in, signal, stdout, wait_until};
 
 pub struct Service {
     process: Option<Running>,
     /// What follows the addresses in the `[server]` table.
     config: String,
     grpc: String,
+    /// Set if its executors are in another coordinator's home.
+    work_dir: Option<PathBuf>,
     home: TempDir,
 }
 
 impl Service {
     pub fn start(config: &str) -> Self {
-        let mut service = Self {
-            process: None,
-            config: config.to_owned(),
-            grpc: String::new(),
-            home: TempDir::new().unwrap(),
-        };
+        let mut service = Self::prepare(config, None);
+        service.launch("127.0.0.1:0");
+        service.wait_until_it_leads();
+        service
+    }
+
+    fn prepare(config: &str, work_dir: Option<PathBuf>) -> Self {
+        let (config, home) = (config.to_owned(), TempDir::new().unwrap());
+        let service = Self { process: None, config, grpc: String::new(), work_dir, home };
         // The plugin is compiled once for all tests.
         let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("plugin-cache");
         fs::create_dir_all(&cache).unwrap();
         std::os::unix::fs::symlink(cache, service.path("cache")).unwrap();
-        service.launch("127.0.0.1:0");
         service
+    }
+
+    /// Another coordinator of the same cluster, with the same admin token.
+    pub fn standby(&self) -> Self {
+        let work_dir = (!self.config.contains("adapter =")).then(|| self.path("executors"));
+        let mut standby = Self::prepare(&self.config, work_dir);
+        fs::copy(self.path("admin-token"), standby.path("admin-token")).unwrap();
+        standby.launch("127.0.0.1:0");
+        standby
     }
 
     fn launch(&mut self, grpc: &str) {
@@ -40,12 +53,30 @@ impl Service {
         let starts = self.log().matches("listening").count();
         let log = File::options().create(true).append(true).open(self.path("coordinator.log")).unwrap();
         let mut serve = self.command(["serve", "--config", "apportion.toml"]);
+        serve.envs(self.work_dir.iter().map(|folder| ("APPORTION__CLUSTER__PROCESS__WORK_DIR", folder)));
         let mut process = Running(serve.env("COORDINATORS_OWN", "secret").stderr(log).spawn().unwrap());
         wait_until("the coordinator listens", || {
             assert!(!process.has_ended(), "{}", self.log());
             self.log().matches("listening").count() > starts
         });
         self.process = Some(process);
+    }
+
+    pub fn http_address(&self) -> String {
+        self.log().rsplit_once("http=").unwrap().1.split(' ').next().unwrap().to_owned()
+    }
+
+    /// The whole response, with its status line and headers.
+    pub fn get(&self, path: &str, token: Option<&str>) -> String {
+        http_get(&self.http_address(), path, token)
+    }
+
+    pub fn leads(&self) -> bool {
+        self.get("/readyz", None).ends_with("leader\n")
+    }
+
+    pub fn wait_until_it_leads(&self) {
+        wait_until("the coordinator leads", || self.leads());
     }
 
     pub fn write_config(&self, config: &str) {
@@ -72,7 +103,18 @@ impl Service {
 
     /// On the address that it had before.
     pub fn start_again(&mut self) {
+        self.rejoin();
+        self.wait_until_it_leads();
+    }
+
+    /// The same, whether or not it comes to lead.
+    pub fn rejoin(&mut self) {
         self.launch(&self.address());
+    }
+
+    pub fn resident_bytes(&self) -> u64 {
+        let pid = self.process.as_ref().unwrap().0.id().cast_signed();
+        procfs::process::Process::new(pid).unwrap().status().unwrap().vmrss.unwrap() * 1024
     }
 
     #[allow(dead_code, reason = "for the benchmarks")]

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::event_log::EventLog;
 use super::service::Service;
-use super::{Running, free_port, in_repository, provided, skip, test_name, wait_for, wait_until};
+use super::{Running, free_port, in_repository, provided, wait_for, wait_until};
 
 /// The JVMs of a test are short-lived, and share few cores.
 pub const QUICK_JVM: &str = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xshare:auto";
@@ -212,58 +212,31 @@ impl Application {
     }
 }
 
-/// Says whether this process has only a loopback network. If not, runs the test again in one that has.
-///
-/// Spark's shuffle service listens on every interface, whatever it is told.
-pub fn is_in_private_network() -> bool {
-    const MARKER: &str = "APPORTION_TEST_PRIVATE_NETWORK";
-    if std::env::var_os(MARKER).is_some() {
-        return true;
+/// Each test runs on both Sparks and in both modes. Its name picks two of the four pairs, unless
+/// APPORTION_TEST_ALL_PAIRS is set.
+pub fn run_on_pairs(name: &str, version: u32, test: fn(Spark)) {
+    let all = std::env::var_os("APPORTION_TEST_ALL_PAIRS").is_some();
+    for (parity, mode) in [Mode::Managed, Mode::Attached].into_iter().enumerate() {
+        if all || (name.len() + version as usize) % 2 == parity {
+            Spark::find(version, mode).into_iter().for_each(test);
+        }
     }
-    let private = |program: &Path| {
-        let mut command = Command::new("unshare");
-        command
-            .args(["--net", "--map-root-user", "sh", "-c", "ip link set lo up && exec \"$@\"", "sh"])
-            .arg(program);
-        command
-    };
-    if !private(Path::new("true")).output().is_ok_and(|probe| probe.status.success()) {
-        return skip("`unshare` and `ip` cannot make a network namespace").unwrap_or(false);
-    }
-    let again = private(&std::env::current_exe().unwrap())
-        .args(["--exact", &test_name()])
-        .env(MARKER, "1")
-        .output()
-        .unwrap();
-    let report = String::from_utf8_lossy(&again.stdout);
-    assert!(again.status.success() && report.contains("1 passed"), "{report}");
-    false
 }
 
-/// Makes a test for each Spark version and each mode out of each `fn(Spark)`.
+/// Makes a test for each Spark version out of each `fn(Spark)`.
 macro_rules! on_every_spark {
     ($($test:ident),* $(,)?) => {$(
         mod $test {
-            use crate::support::spark::{Mode, Spark};
+            use crate::support::spark::run_on_pairs;
 
             #[test]
-            fn spark_3_managed() {
-                Spark::find(3, Mode::Managed).into_iter().for_each(super::$test);
+            fn spark_3() {
+                run_on_pairs(stringify!($test), 3, super::$test);
             }
 
             #[test]
-            fn spark_3_attached() {
-                Spark::find(3, Mode::Attached).into_iter().for_each(super::$test);
-            }
-
-            #[test]
-            fn spark_4_managed() {
-                Spark::find(4, Mode::Managed).into_iter().for_each(super::$test);
-            }
-
-            #[test]
-            fn spark_4_attached() {
-                Spark::find(4, Mode::Attached).into_iter().for_each(super::$test);
+            fn spark_4() {
+                run_on_pairs(stringify!($test), 4, super::$test);
             }
         }
     )*};

@@ -12,6 +12,8 @@ const STREAK_GAP: Millis = Millis::from_secs(900);
 pub struct Backoff {
     /// Rounds in a row in which the cluster manager refused.
     refusals: u32,
+    /// Rounds in a row in which it accepted, and then never ran them.
+    unplaced: u32,
     /// Rounds in a row in which executors died without having done any work.
     crashes: u32,
     failed_at: Time,
@@ -20,12 +22,20 @@ pub struct Backoff {
     pause: Option<(Time, String)>,
 }
 
+/// Whose fault a failed launch was. Only crashes are the application's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Setback {
+    Refused,
+    Unplaced,
+    Crashed,
+}
+
 /// A launch that came to nothing.
 pub struct Failure {
     pub app: AppId,
     pub requested_at: Time,
     pub reason: String,
-    pub refused: bool,
+    pub kind: Setback,
     /// How many of the application's tasks have succeeded so far.
     pub successes: u64,
 }
@@ -38,8 +48,12 @@ impl Backoff {
         }
         // Launches that were under way together fail as one round.
         if failure.requested_at >= self.failed_at {
-            *(if failure.refused { &mut self.refusals } else { &mut self.crashes }) += 1;
-            let doublings = (self.refusals + self.crashes - 1).min(16);
+            *match failure.kind {
+                Setback::Refused => &mut self.refusals,
+                Setback::Unplaced => &mut self.unplaced,
+                Setback::Crashed => &mut self.crashes,
+            } += 1;
+            let doublings = (self.refusals + self.unplaced + self.crashes - 1).min(16);
             let delay = LONGEST_DELAY.0.min(FIRST_DELAY.0 << doublings);
             // Up to a quarter more, differently for each application, so that they do not retry in step.
             let jitter = (failure.app.0 ^ now.0).wrapping_mul(0x9E37_79B9_7F4A_7C15) % (delay / 4);
@@ -51,14 +65,17 @@ impl Backoff {
 
     /// The cluster manager has accepted a launch.
     pub fn note_launched(&mut self, requested_at: Time) {
-        if requested_at >= self.failed_at && std::mem::take(&mut self.refusals) > 0 && self.crashes == 0 {
+        if requested_at >= self.failed_at
+            && std::mem::take(&mut self.refusals) > 0
+            && self.crashes + self.unplaced == 0
+        {
             self.pause = None;
         }
     }
 
     pub fn note_registered(&mut self, requested_at: Time) {
         if requested_at >= self.failed_at {
-            self.pause = None;
+            (self.pause, self.unplaced) = (None, 0);
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::backoff::Setback;
 use crate::ids::{ExecutorId, ProfileId};
 use crate::time::Time;
 
@@ -39,11 +40,22 @@ impl Container {
     }
 }
 
+/// What keeps a container from starting.
+#[derive(Clone, Debug)]
+pub struct Obstacle {
+    pub since: Time,
+    pub kind: Setback,
+    pub reason: String,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Containers {
     by_id: BTreeMap<ExecutorId, Container>,
     counts: BTreeMap<ProfileId, u32>,
     starting: BTreeMap<ProfileId, BTreeSet<ExecutorId>>,
+    obstacles: BTreeMap<ExecutorId, Obstacle>,
+    /// Since when each has been known to be about to be lost.
+    pub doomed: BTreeMap<ExecutorId, Time>,
     /// The highest id given out so far.
     pub last_id: ExecutorId,
 }
@@ -74,17 +86,47 @@ impl Containers {
         self.starting.get(&profile).into_iter().flatten().filter_map(|&id| Some((id, self.get(id)?)))
     }
 
+    pub fn set_obstacle(&mut self, id: ExecutorId, obstacle: Option<Obstacle>) {
+        let earlier = self.obstacles.remove(&id);
+        if let Some(mut obstacle) =
+            obstacle.filter(|_| self.get(id).is_some_and(|c| c.phase == Phase::Starting))
+        {
+            obstacle.since =
+                earlier.filter(|earlier| earlier.kind == obstacle.kind).map_or(obstacle.since, |e| e.since);
+            self.obstacles.insert(id, obstacle);
+        }
+    }
+
+    pub fn obstacle(&self, id: ExecutorId) -> Option<&Obstacle> {
+        self.obstacles.get(&id)
+    }
+
+    /// The container of this profile that has been kept from starting for longest.
+    pub fn longest_blocked(&self, profile: ProfileId) -> Option<(ExecutorId, &Obstacle)> {
+        let blocked =
+            self.obstacles.iter().filter(|(id, _)| self.get(**id).is_some_and(|c| c.profile == profile));
+        blocked.map(|(&id, obstacle)| (id, obstacle)).min_by_key(|(_, obstacle)| obstacle.since)
+    }
+
     pub fn insert(&mut self, id: ExecutorId, container: Container) {
-        self.remove(id);
+        self.uncount(id);
         self.last_id = self.last_id.max(id);
         *self.counts.entry(container.profile).or_default() += 1;
         if container.phase == Phase::Starting {
             self.starting.entry(container.profile).or_default().insert(id);
+        } else {
+            self.obstacles.remove(&id);
         }
         self.by_id.insert(id, container);
     }
 
     pub fn remove(&mut self, id: ExecutorId) -> Option<Container> {
+        self.obstacles.remove(&id);
+        self.doomed.remove(&id);
+        self.uncount(id)
+    }
+
+    fn uncount(&mut self, id: ExecutorId) -> Option<Container> {
         let container = self.by_id.remove(&id)?;
         *self.counts.entry(container.profile).or_default() -= 1;
         self.starting.entry(container.profile).or_default().remove(&id);

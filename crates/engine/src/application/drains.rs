@@ -1,6 +1,6 @@
 //! Seeing a cordoned executor out: once its tasks have ended, its data is migrated, and only then does it go.
 
-use super::{Application, Link};
+use super::{Application, Link, Phase};
 use crate::ids::ExecutorId;
 use crate::model::{Executor, Status};
 use crate::output::ReleaseMode;
@@ -9,6 +9,9 @@ use crate::time::{Millis, Time};
 
 /// How long a migration may hold up other releases. After that, data that no job needs is given up.
 const PATIENCE: Millis = Millis::from_secs(60);
+
+/// How long the tasks of an executor that is about to be lost may keep its blocks from moving.
+const LAST_TASKS: Millis = Millis::from_secs(5);
 
 impl Application {
     fn migrations_end(&self) -> Option<Time> {
@@ -22,6 +25,29 @@ impl Application {
     /// Blocks move to any executor that is not cordoned, so while they move, none of those may be stopped.
     pub(super) fn migration_under_way(&self, now: Time) -> bool {
         self.migrations_end().is_some_and(|end| now < end)
+    }
+
+    /// Drains the executors that are about to be lost. Their replacements start meanwhile, if there is room.
+    pub(super) fn evacuate(&mut self, now: Time) {
+        for (id, since) in self.containers.doomed.clone() {
+            let Some(executor) = self.model.executors.get(id) else {
+                if self.containers.get(id).is_some_and(|container| container.phase == Phase::Starting) {
+                    self.ask_back(now, ReleaseMode::IfIdle, vec![id]);
+                }
+                continue;
+            };
+            let waits = executor.status == Status::Draining && !self.last_steps.contains_key(&id);
+            if executor.status == Status::Active {
+                self.ask_back(now, ReleaseMode::Cordon, vec![id]);
+            } else if waits
+                && self.can_migrate(executor)
+                && (executor.running == 0 || now >= since + LAST_TASKS)
+            {
+                self.ask_back(now, ReleaseMode::Migrate, vec![id]);
+            } else if waits && now < since + LAST_TASKS {
+                self.retry_release_at(since + LAST_TASKS);
+            }
+        }
     }
 
     pub(super) fn advance_drains(&mut self, now: Time) {
@@ -72,6 +98,7 @@ impl Application {
             .filter(|(id, e)| e.status == Status::Draining && !self.last_steps.contains_key(id));
         sorted(
             cordoned
+                .filter(|(id, _)| !self.containers.doomed.contains_key(id))
                 .filter(|(_, e)| self.model.holds_needed(e, &needed) && !self.can_migrate(e))
                 .map(|(id, _)| id)
                 .collect(),

@@ -8,7 +8,7 @@ use crate::model::{Event, Snapshot, Status};
 use crate::output::ReleaseMode;
 use crate::reasons::{EndReason, Exit, ExitCause};
 use crate::registration::Mode;
-use crate::time::Millis;
+use crate::time::{Millis, Time};
 
 /// A driver that declines knows something that we do not yet. This gives its events time to arrive.
 const PAUSE_AFTER_DECLINE: Millis = Millis(500);
@@ -44,6 +44,11 @@ impl Application {
         }
     }
 
+    pub fn take_in(&mut self, now: Time, event: &Event) {
+        let signal = self.model.apply(now, event);
+        self.policy.observe(now, signal, &self.model.settings);
+    }
+
     pub fn handle_events(&mut self, cx: &mut Context, events: &[Event]) {
         for event in events {
             match *event {
@@ -56,8 +61,7 @@ impl Application {
                 }
                 _ => {}
             }
-            let signal = self.model.apply(cx.now, event);
-            self.policy.observe(cx.now, signal, &self.model.settings);
+            self.take_in(cx.now, event);
         }
     }
 

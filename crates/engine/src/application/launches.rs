@@ -1,11 +1,12 @@
 //! Starting and stopping a managed application's containers, and what the cluster manager says of them.
 
-use super::backoff::Failure;
+use super::backoff::{Failure, Setback};
+use super::containers::Obstacle;
 use super::{Application, Container, Context, Link, Phase, Seen};
 use crate::ids::{ExecutorId, ProfileId};
 use crate::model::{Event, Status};
 use crate::output::{Effect, Launch, Record};
-use crate::reasons::{EndReason, Exit, ExitCause, LaunchError};
+use crate::reasons::{EndReason, Exit, ExitCause, LaunchError, Notice};
 use crate::time::Time;
 
 /// Rounds of executors that may die before doing any work, before an application that has none is failed.
@@ -65,22 +66,64 @@ impl Application {
                 let exit = Exit::new(ExitCause::Evicted, error.to_string());
                 self.write_off(cx, id, &exit);
                 match error {
-                    LaunchError::Refused(_) => self.back_off(cx, container, exit, true),
-                    LaunchError::Invalid(reason) => self.end(cx, EndReason::LaunchInvalid(reason)),
+                    // An application that has executors can still finish.
+                    LaunchError::Invalid(reason)
+                        if !self.has_executors(container.profile) && self.link == Link::Connected =>
+                    {
+                        self.end(cx, EndReason::LaunchInvalid(reason));
+                    }
+                    _ => self.back_off(cx, container, exit, Setback::Refused),
                 }
             }
         }
     }
 
-    pub fn handle_exit(&mut self, cx: &mut Context, id: ExecutorId, exit: Exit) {
+    fn has_executors(&self, profile: ProfileId) -> bool {
+        self.model.executors.count(profile).staying() > 0
+    }
+
+    pub fn handle_notice(&mut self, cx: &mut Context, id: ExecutorId, notice: Notice) {
+        let obstacle = |kind, reason| Some(Obstacle { since: cx.now, kind, reason });
+        match notice {
+            Notice::Exited(exit) => return self.handle_exit(cx, id, exit),
+            Notice::Present => self.containers.set_obstacle(id, None),
+            Notice::Unschedulable(reason) => {
+                self.containers.set_obstacle(id, obstacle(Setback::Unplaced, reason))
+            }
+            Notice::CannotStart(reason) => {
+                self.containers.set_obstacle(id, obstacle(Setback::Crashed, reason))
+            }
+            Notice::Doomed(_) if self.containers.get(id).is_some_and(|c| c.phase != Phase::Stopping) => {
+                self.containers.doomed.entry(id).or_insert(cx.now);
+                self.policy.wake(cx.now);
+            }
+            Notice::Doomed(_) => {}
+        }
+        if self.containers.get(id).is_some_and(|container| container.seen == Seen::Interrupted) {
+            self.containers.change(id, |container| container.seen = Seen::Launched(cx.now));
+        }
+    }
+
+    fn handle_exit(&mut self, cx: &mut Context, id: ExecutorId, exit: Exit) {
         let Some(container) = self.containers.get(id) else { return };
         let executor = self.model.executors.get(id);
         let expected =
             container.phase == Phase::Stopping || executor.is_some_and(|e| e.status == Status::Draining);
         let worked = executor.is_some_and(|executor| executor.has_worked);
-        self.write_off(cx, id, &exit);
-        if !expected && !worked && exit.caused_by_application() {
-            self.back_off(cx, container, exit, false);
+        if container.seen == Seen::Launching {
+            // Its launch may yet be repeated, so it stays charged until that has returned and it has been stopped.
+            self.report_loss(cx, id, &exit);
+            self.stop(cx, id);
+        } else {
+            self.write_off(cx, id, &exit);
+        }
+        if expected || worked {
+            return;
+        }
+        if exit.caused_by_application() {
+            self.back_off(cx, container, exit, Setback::Crashed);
+        } else if container.phase == Phase::Starting {
+            self.back_off(cx, container, exit, Setback::Unplaced);
         }
     }
 
@@ -99,16 +142,20 @@ impl Application {
     }
 
     fn write_off(&mut self, cx: &mut Context, id: ExecutorId, exit: &Exit) {
-        let container = self.containers.remove(id);
+        self.report_loss(cx, id, exit);
+        self.containers.remove(id);
         cx.record(Record::Gone(self.container_id(id), exit.clone()));
-        if container.is_some_and(|container| container.phase != Phase::Stopping) {
+    }
+
+    fn report_loss(&mut self, cx: &Context, id: ExecutorId, exit: &Exit) {
+        if self.containers.get(id).is_some_and(|container| container.phase != Phase::Stopping) {
             self.lost.push((id, exit.clone()));
         }
         self.model.apply(cx.now, &Event::ExecutorRemoved(id));
         self.policy.wake(cx.now);
     }
 
-    fn back_off(&mut self, cx: &mut Context, container: Container, exit: Exit, refused: bool) {
+    fn back_off(&mut self, cx: &mut Context, container: Container, exit: Exit, kind: Setback) {
         // Executors that cannot reach an absent driver say nothing about the application.
         let Some(pool) = self.pools.get_mut(&container.profile).filter(|_| self.link == Link::Connected)
         else {
@@ -117,25 +164,36 @@ impl Application {
         let (app, requested_at, successes) = (self.id, container.requested_at, self.model.successes);
         let attempts = pool
             .backoff
-            .fail(cx.now, Failure { app, requested_at, reason: exit.to_string(), refused, successes });
-        // While some executors run, the application can still finish.
-        if attempts >= CRASH_BUDGET && self.model.executors.count(container.profile).staying() == 0 {
+            .fail(cx.now, Failure { app, requested_at, reason: exit.to_string(), kind, successes });
+        if attempts >= CRASH_BUDGET && !self.has_executors(container.profile) {
             self.end(cx, EndReason::LaunchesFailed { attempts, last: exit });
         }
     }
 
-    /// When the oldest container that has not registered is given up on.
-    pub(super) fn start_deadline(&self, cx: &Context, profile: ProfileId) -> Time {
+    /// The next container to be given up on for not registering, and when.
+    pub(super) fn next_overdue_start(&self, cx: &Context, profile: ProfileId) -> Option<(Time, ExecutorId)> {
         let oldest = self.containers.starting(profile).next();
-        oldest.map_or(Time::NEVER, |(_, container)| container.requested_at + cx.options.start_timeout)
+        let blocked = self.containers.longest_blocked(profile);
+        let blocked = blocked.map(|(id, obstacle)| (obstacle.since + cx.options.pending_timeout, id));
+        oldest
+            .map(|(id, container)| (container.requested_at + cx.options.start_timeout, id))
+            .into_iter()
+            .chain(blocked)
+            .min()
     }
 
     pub(super) fn expire_starts(&mut self, cx: &mut Context, profile: ProfileId) {
-        while self.start_deadline(cx, profile) <= cx.now {
-            let Some((id, container)) = self.containers.starting(profile).next() else { return };
+        while let Some((_, id)) = self.next_overdue_start(cx, profile).filter(|&(at, _)| at <= cx.now) {
+            let Some(container) = self.containers.get(id) else { return };
+            let (kind, message) = match self.containers.obstacle(id) {
+                Some(obstacle) => (obstacle.kind, obstacle.reason.clone()),
+                None => (
+                    Setback::Crashed,
+                    format!("executor {id} did not register within {}", cx.options.start_timeout),
+                ),
+            };
             self.stop(cx, id);
-            let message = format!("executor {id} did not register within {}", cx.options.start_timeout);
-            self.back_off(cx, container, Exit::new(ExitCause::Failed, message), false);
+            self.back_off(cx, container, Exit::new(ExitCause::Failed, message), kind);
         }
     }
 }

@@ -6,6 +6,7 @@ mod containers;
 mod drains;
 mod driver;
 mod launches;
+mod meter;
 mod plan;
 mod release;
 mod report;
@@ -17,6 +18,7 @@ pub use allowance::Allowance;
 use backoff::Backoff;
 use containers::Containers;
 pub use containers::{Container, Phase, Seen};
+pub use meter::Meter;
 
 use crate::conf::{self, Migration, Profile, Settings};
 use crate::engine::Options;
@@ -36,9 +38,23 @@ pub struct Context<'a> {
     pub now: Time,
     pub options: &'a Options,
     pub out: &'a mut Output,
+    /// How much of its tenant's use is borrowed, and that fraction's sum over time.
+    pub borrowed_fraction: f64,
+    pub borrowed_time: f64,
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
+    pub fn new(
+        now: Time,
+        options: &'a Options,
+        out: &'a mut Output,
+        shares: &Shares,
+        app: &Application,
+    ) -> Self {
+        let borrowing = shares.borrowing(now, app.node);
+        Self { now, options, out, borrowed_fraction: borrowing.fraction, borrowed_time: borrowing.millis }
+    }
+
     pub fn record(&mut self, record: Record) {
         self.out.records.push((self.now, record));
     }
@@ -81,6 +97,7 @@ pub struct Pool {
     pub allowance: Allowance,
     /// The charge that the store has for an attached application.
     pub stored_charge: u32,
+    pub meter: Meter,
 }
 
 /// A registration's configuration, validated.
@@ -133,6 +150,7 @@ pub struct Application {
     /// No release is asked for before this, because the driver has just declined one.
     release_pause: Time,
     cache_warned: bool,
+    max_pending: u32,
     /// The last grant that the driver was sent, if it has had one on this connection.
     sent: Option<Grant>,
     generation: u64,
@@ -173,6 +191,8 @@ impl Application {
             release_retry_at: Time::NEVER,
             release_pause: now,
             cache_warned: false,
+
+            max_pending: u32::MAX,
             sent: None,
             // Above any generation that was sent before a restart, without a write for each grant.
             generation: now.0.saturating_mul(1000),
@@ -195,7 +215,9 @@ impl Application {
             shares.add_application(tenant, &self.registration.user, self.id, self.model.settings.priority);
         let size_of = |shape: &Shape| shares.dimensions().size_of(shape);
         self.driver_size = self.driver.as_ref().map(size_of).unwrap_or_default().without_executors();
-        self.pools.values_mut().for_each(|pool| pool.size = size_of(&pool.shape));
+        self.pools
+            .values_mut()
+            .for_each(|pool| (pool.size, pool.meter.borrowed_time) = (size_of(&pool.shape), None));
     }
 
     /// Makes it a place in the queue. A minimum that could never fit under `ceiling` is cut to what could.
@@ -241,13 +263,7 @@ impl Application {
 
     /// Ends an application whose driver reports more than any real one has, before it costs the others.
     pub fn enforce_limits(&mut self, cx: &mut Context) {
-        let (demand, executors) = (&self.model.demand, &self.model.executors);
-        let limits = [
-            ("resource profiles", self.pools.len() as u64, 1_000),
-            ("executors", executors.iter().len() as u64, 200_000),
-            ("open stages", demand.stages().len() as u64, 100_000),
-        ];
-        if let Some((what, _, limit)) = limits.into_iter().find(|&(_, count, limit)| count > limit) {
+        if let Some((what, limit)) = self.model.passed_limit() {
             self.end(cx, EndReason::OverLimit { what, limit });
         }
     }
@@ -273,7 +289,7 @@ impl Application {
         self.link == Link::Ended && self.containers.is_empty()
     }
 
-    fn is_managed(&self) -> bool {
+    pub fn is_managed(&self) -> bool {
         self.registration.mode == Mode::Managed && self.ticket.is_none()
     }
 

@@ -68,12 +68,23 @@ impl Application {
         matches!(self.link, Link::Connected | Link::Queued { .. }) && self.unseated.is_none()
     }
 
+    /// A gang is started whole, whatever its size.
+    pub(super) fn has_too_many_pending(&self, profile: ProfileId, pool: &Pool) -> bool {
+        self.is_managed()
+            && self.containers.starting_count(profile) + pool.promised >= self.max_pending
+            && self.supply(profile, pool) >= self.gang(profile)
+    }
+
     /// How many executors the pool asks for next: one, the rest of a gang, or none.
     pub(super) fn ask(&self, now: Time, profile: ProfileId, pool: &Pool) -> u32 {
         let supply = self.supply(profile, pool);
         let held_back =
             pool.backoff.hold(now, self.containers.starting_count(profile) + pool.promised).is_some();
-        if !self.may_ask() || held_back || supply >= self.wanted(profile) {
+        if !self.may_ask()
+            || held_back
+            || self.has_too_many_pending(profile, pool)
+            || supply >= self.wanted(profile)
+        {
             return 0;
         }
         self.gang(profile).saturating_sub(supply).max(1)
@@ -87,12 +98,15 @@ impl Application {
 
     /// Brings everything that follows from the application's state up to date, and says where it stands.
     pub fn settle(&mut self, cx: &mut Context) -> Standing {
+        self.max_pending = cx.options.max_pending;
         let mut next = Some(ProfileId::DEFAULT);
         while let Some((&profile, _)) = next.and_then(|from| self.pools.range(from..).next()) {
             next = profile.0.checked_add(1).map(ProfileId);
             self.settle_pool(cx, profile);
         }
         self.leave_queue_if_ready(cx);
+        self.read_meters(cx.now);
+        self.record_meters(cx, cx.now);
 
         let mut standing = Standing::default();
         if !matches!(self.link, Link::Queued { .. } | Link::Ended) {
@@ -200,6 +214,10 @@ impl Application {
     }
 
     pub fn deadline(&self, cx: &Context) -> Time {
+        self.pools.values().fold(self.next_step(cx), |deadline, pool| deadline.min(pool.meter.deadline()))
+    }
+
+    fn next_step(&self, cx: &Context) -> Time {
         match self.link {
             Link::Absent { since } => since + cx.options.orphan_timeout,
             Link::Queued { until } | Link::Admitted { until } => until,
@@ -212,13 +230,16 @@ impl Application {
                         .min(pool.allowance.deadline())
                         .min(pool.refusal.map_or(Time::NEVER, |refusal| refusal.until))
                         .min(pool.surplus_since.map_or(Time::NEVER, |since| since + CANCEL_AFTER))
-                        .min(self.start_deadline(cx, profile))
+                        .min(self.next_overdue_start(cx, profile).map_or(Time::NEVER, |(at, _)| at))
                 })
             }
         }
     }
 
     pub fn handle_deadline(&mut self, cx: &mut Context) {
+        if self.next_step(cx) > cx.now {
+            return;
+        }
         match self.link {
             Link::Absent { .. } => return self.end(cx, EndReason::Orphaned(cx.options.orphan_timeout)),
             Link::Queued { .. } => return self.end(cx, EndReason::QueueTimeout),
@@ -231,6 +252,7 @@ impl Application {
         }
         if self.policy.deadline() <= cx.now {
             self.tick(cx);
+            self.enforce_limits(cx);
         }
         for profile in self.pools.keys().copied().collect::<Vec<_>>() {
             self.expire_starts(cx, profile);

@@ -25,6 +25,7 @@ impl Application {
         if cx.now < self.release_pause {
             return self.retry_release_at(self.release_pause);
         }
+        self.evacuate(cx.now);
         self.advance_drains(cx.now);
         if !overdue.is_empty() && !self.migration_under_way(cx.now) {
             self.release(cx.now, overdue);

@@ -1,7 +1,7 @@
 //! What an application's driver is told, and what people are shown.
 
-use super::{Application, Context, Link};
-use crate::output::{Effect, Grant, Message};
+use super::{Application, Link};
+use crate::output::{Effect, Grant, Message, Output};
 use crate::reasons::Wait;
 use crate::shares::Shares;
 use crate::status::{ApplicationStatus, State};
@@ -20,6 +20,9 @@ impl Application {
                 if executors > max {
                     return Some(Wait::GangAboveMax { executors, max });
                 }
+                if let Some((_, obstacle)) = self.containers.longest_blocked(profile) {
+                    return Some(Wait::Blocked(obstacle.reason.clone()));
+                }
                 if pool.promised > 0 {
                     return Some(Wait::HandOver(pool.promised));
                 }
@@ -30,6 +33,9 @@ impl Application {
                 if let Some(reason) = pool.backoff.hold(now, self.containers.starting_count(profile)) {
                     return Some(Wait::Backoff(reason.to_owned()));
                 }
+                if self.has_too_many_pending(profile, pool) {
+                    return Some(Wait::TooManyPending(self.max_pending));
+                }
                 Some(match shares.wait(self.node, self.size_of(pool, self.ask(now, profile, pool)))? {
                     Wait::AtCap(cap) if executors > supply => Wait::Gang { executors, cap },
                     wait => wait,
@@ -39,10 +45,10 @@ impl Application {
     }
 
     /// Sends what has gathered for the driver. However often the grant has changed, it goes once.
-    pub fn flush(&mut self, cx: &mut Context, shares: &Shares) {
+    pub fn flush(&mut self, now: Time, out: &mut Output, shares: &Shares) {
         self.pools.values_mut().for_each(|pool| pool.candidates = None);
         let mut messages = std::mem::take(&mut self.outbox);
-        if let Some(grant) = self.changed_grant(cx.now, shares) {
+        if let Some(grant) = self.changed_grant(now, shares) {
             // Before any release, or an attached application would replace the executors that it gives up.
             let first_release = messages.iter().position(|message| matches!(message, Message::Release(_)));
             messages.insert(first_release.unwrap_or(messages.len()), Message::Grant(grant));
@@ -50,7 +56,7 @@ impl Application {
         if !self.lost.is_empty() {
             messages.push(Message::Lost(std::mem::take(&mut self.lost)));
         }
-        cx.out.effects.extend(messages.into_iter().map(|message| Effect::Tell(self.id, message)));
+        out.effects.extend(messages.into_iter().map(|message| Effect::Tell(self.id, message)));
     }
 
     fn changed_grant(&mut self, now: Time, shares: &Shares) -> Option<Grant> {

@@ -47,7 +47,7 @@ impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for SparkConf {
 impl SparkConf {
     /// Whether `key` bears on allocation. Other keys may hold secrets, so they are neither sent nor stored.
     pub fn is_relevant(key: &str) -> bool {
-        const PREFIXES: [&str; 19] = [
+        const PREFIXES: [&str; 21] = [
             "spark.apportion.",
             "spark.cores.max",
             "spark.decommission.",
@@ -60,6 +60,8 @@ impl SparkConf {
             "spark.executor.minMemoryOverhead",
             "spark.executor.pyspark.memory",
             "spark.executor.resource.",
+            "spark.kubernetes.container.image",
+            "spark.kubernetes.executor.container.image",
             "spark.kubernetes.memoryOverheadFactor",
             "spark.memory.offHeap.",
             "spark.shuffle.manager",

@@ -48,6 +48,10 @@ impl Engine {
         if tenant == CLUSTER || self.tenants.get(tenant).is_none_or(|tenant| tenant.retired) {
             return Err(Refusal::UnknownTenant { tenant: tenant.clone() });
         }
+        let limit = self.options.applications_per_token;
+        if self.by_token.get(&registration.token).is_some_and(|&count| count >= limit) {
+            return Err(Refusal::TooManyForToken(limit));
+        }
         let parsed = Parsed::new(&registration)?;
         if registration.mode == Mode::Managed && !self.options.launches {
             return Err(Refusal::NoAdapter);
@@ -61,7 +65,7 @@ impl Engine {
         let (id, shape) = (AppId(self.last_app.0 + 1), parsed.profile.shape.clone());
         let app = self.new_application(now, id, registration, parsed)?;
         if let Err(refusal) = self.check_fits(app.node, &shape) {
-            self.shares.remove_application(app.node);
+            self.shares.remove_application(now, app.node);
             return Err(refusal);
         }
         self.insert(app);
@@ -83,6 +87,7 @@ impl Engine {
     pub(super) fn insert(&mut self, app: Application) {
         self.last_app = self.last_app.max(app.id);
         self.by_resume_key.insert(app.registration.resume_key.clone(), app.id);
+        *self.by_token.entry(app.registration.token.clone()).or_default() += 1;
         self.apps.insert(app.id, Box::new(app));
     }
 

@@ -15,8 +15,9 @@ pub use recovery::{Recovered, RecoveredApplication, RecoveredContainer};
 use crate::application::{Application, Context, Link};
 use crate::ids::{AppId, ContainerId, ExecutorId};
 use crate::model::{Event, Snapshot};
-use crate::output::{Effect, Output, ReleaseMode};
-use crate::reasons::{EndReason, Exit, LaunchError};
+use crate::output::{Effect, Output, Record, ReleaseMode};
+use crate::reasons::{EndReason, LaunchError, Notice};
+use crate::registration::Registration;
 use crate::resources::Resources;
 use crate::shares::{NodeId, Shares};
 use crate::status::{ApplicationStatus, TenantStatus};
@@ -34,8 +35,13 @@ pub struct Options {
     pub orphan_timeout: Millis,
     /// How long a container may take to register.
     pub start_timeout: Millis,
+    /// How long a container may be unschedulable, or otherwise kept from starting.
+    pub pending_timeout: Millis,
+    /// How many of one application's containers of one profile may be starting at once.
+    pub max_pending: u32,
     /// How long after a lowered grant an attached application's executors may still arrive.
     pub settle_time: Millis,
+    pub applications_per_token: u32,
 }
 
 impl Default for Options {
@@ -45,7 +51,10 @@ impl Default for Options {
             shuffle_service: false,
             orphan_timeout: Millis::from_secs(3600),
             start_timeout: Millis::from_secs(600),
+            pending_timeout: Millis::from_secs(300),
+            max_pending: u32::MAX,
             settle_time: Millis::from_secs(30),
+            applications_per_token: 20_000,
         }
     }
 }
@@ -62,7 +71,11 @@ pub struct Engine {
     shares: Shares,
     apps: HashMap<AppId, Box<Application>>,
     by_resume_key: HashMap<String, AppId>,
+    /// How many applications each token has.
+    by_token: HashMap<String, u32>,
     last_app: AppId,
+    /// How many applications have been forgotten and not yet cleaned up.
+    cleaning: usize,
     timers: BTreeSet<(Time, AppId)>,
     /// Applications that may have something to tell their drivers.
     touched: BTreeSet<AppId>,
@@ -92,7 +105,9 @@ impl Engine {
             tenants,
             apps: HashMap::default(),
             by_resume_key: HashMap::default(),
+            by_token: HashMap::default(),
             last_app: AppId::default(),
+            cleaning: 0,
             timers: BTreeSet::new(),
             touched: BTreeSet::new(),
             seats: seats::Seats::default(),
@@ -112,9 +127,10 @@ impl Engine {
     /// Every change to an application goes through here, which keeps the ledger and the timers true to it.
     fn change(&mut self, now: Time, id: AppId, change: impl FnOnce(&mut Application, &mut Context)) {
         let Some(app) = self.apps.get_mut(&id) else { return };
-        let mut cx = Context { now, options: &self.options, out: &mut self.out };
+        let mut cx = Context::new(now, &self.options, &mut self.out, &self.shares, app);
+        app.advance_meters(&mut cx);
         change(app, &mut cx);
-        self.room_freed |= self.shares.update(app.node, app.settle(&mut cx));
+        self.room_freed |= self.shares.update(now, app.node, app.settle(&mut cx));
         let wake_at = app.deadline(&cx);
         set_timer(&mut self.timers, app, wake_at);
         self.touched.insert(id);
@@ -145,7 +161,7 @@ impl Engine {
         match self.apps.get_mut(&app) {
             // Nearly all input is this. It changes nothing but the model until the policy's next tick.
             Some(app) if only_tasks && app.link == Link::Connected => {
-                app.handle_events(&mut Context { now, options: &self.options, out: &mut self.out }, events);
+                events.iter().for_each(|event| app.take_in(now, event));
                 let wake_at = app.wake_at.min(app.next_tick());
                 set_timer(&mut self.timers, app, wake_at);
             }
@@ -182,6 +198,19 @@ impl Engine {
         self.change(now, app, |app, cx| app.end(cx, reason));
     }
 
+    /// Ends the token's applications, whether or not their drivers are connected.
+    pub fn handle_revocation(&mut self, now: Time, token: &str) {
+        let its = self.apps.values().filter(|app| app.registration.token == token).map(|app| app.id);
+        its.collect::<BTreeSet<_>>()
+            .into_iter()
+            .for_each(|app| self.handle_end(now, app, EndReason::Revoked));
+    }
+
+    pub fn handle_cleaned_up(&mut self, now: Time, app: AppId) {
+        self.cleaning = self.cleaning.saturating_sub(1);
+        self.out.records.push((now, Record::Closed(app)));
+    }
+
     pub fn handle_launched(&mut self, now: Time, container: ContainerId, result: Result<(), LaunchError>) {
         if result.is_ok() && !self.knows(container) {
             self.out.effects.push(Effect::Stop(container));
@@ -189,8 +218,12 @@ impl Engine {
         self.change(now, container.app, |app, cx| app.handle_launched(cx, container.executor, result));
     }
 
-    pub fn handle_exit(&mut self, now: Time, container: ContainerId, exit: Exit) {
-        self.change(now, container.app, |app, cx| app.handle_exit(cx, container.executor, exit));
+    /// A container that is charged to nobody is stopped on sight.
+    pub fn handle_notice(&mut self, now: Time, container: ContainerId, notice: Notice) {
+        if !self.knows(container) && !matches!(notice, Notice::Exited(_) | Notice::Doomed(_)) {
+            self.out.effects.push(Effect::Stop(container));
+        }
+        self.change(now, container.app, |app, cx| app.handle_notice(cx, container.executor, notice));
     }
 
     /// Every container of this cluster that the cluster manager had, in a listing begun at `as_of`.
@@ -248,19 +281,39 @@ impl Engine {
         self.share_out(now);
         while let Some(id) = self.touched.pop_first() {
             let Some(app) = self.apps.get_mut(&id) else { continue };
-            app.flush(&mut Context { now, options: &self.options, out: &mut self.out }, &self.shares);
+            app.flush(now, &mut self.out, &self.shares);
         }
         std::mem::take(&mut self.out)
     }
 
     fn forget(&mut self, now: Time, id: AppId) {
         let Some(mut app) = self.apps.remove(&id) else { return };
-        app.flush(&mut Context { now, options: &self.options, out: &mut self.out }, &self.shares);
-        self.shares.remove_application(app.node);
+        set_timer(&mut self.timers, &mut app, Time::NEVER);
+        let mut cx = Context::new(now, &self.options, &mut self.out, &self.shares, &app);
+        app.advance_meters(&mut cx);
+        app.record_meters(&mut cx, Time::NEVER);
+        if app.is_managed() {
+            cx.out.effects.push(Effect::CleanUp(id));
+            self.cleaning += 1;
+        } else if app.ticket.is_none() {
+            cx.record(Record::Closed(id));
+        }
+        app.flush(now, &mut self.out, &self.shares);
+        self.shares.remove_application(now, app.node);
+        self.by_token.entry(app.registration.token.clone()).and_modify(|count| *count -= 1);
         self.by_resume_key.remove(&app.registration.resume_key);
         self.passed_over.remove(&id);
         self.unseat(&app.registration, app.model.settings.priority, id);
         self.out.effects.push(Effect::Forget(id));
+    }
+
+    /// Whether anything of an application that has ended is still being removed.
+    pub fn is_winding_down(&self) -> bool {
+        self.cleaning > 0 || self.apps.values().any(|app| app.link == Link::Ended)
+    }
+
+    pub fn registration(&self, app: AppId) -> Option<&Registration> {
+        Some(&self.apps.get(&app)?.registration)
     }
 
     /// The cluster first, and each tenant before its children.

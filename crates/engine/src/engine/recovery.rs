@@ -1,18 +1,19 @@
 //! Picking up where the store says that the last coordinator stopped.
 
 use super::Engine;
-use crate::application::{Allowance, Container, Parsed, Phase, Seen};
+use crate::application::{Allowance, Container, Meter, Parsed, Phase, Seen};
 use crate::ids::{AppId, ExecutorId, ProfileId};
 use crate::reasons::Refusal;
 use crate::registration::Registration;
 use crate::resources::Shape;
 use crate::time::Time;
+use crate::usage::Reading;
 
 /// What the stored records add up to.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Recovered {
     pub last_app: AppId,
-    /// Those that have not ended, or still have containers.
+    /// Those that have not been closed.
     pub applications: Vec<RecoveredApplication>,
 }
 
@@ -25,6 +26,7 @@ pub struct RecoveredApplication {
     pub containers: Vec<RecoveredContainer>,
     /// What an attached application was charged, by profile.
     pub charges: Vec<(ProfileId, Shape, u32)>,
+    pub meters: Vec<(ProfileId, Shape, Reading)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -69,6 +71,10 @@ impl Engine {
                     let pool = app.pool(profile, &shape, &dimensions);
                     (pool.allowance, pool.stored_charge) = (allowance, executors);
                 }
+                for (profile, shape, reading) in stored.meters {
+                    app.pool(profile, &shape, &dimensions).meter = Meter::resumed(reading);
+                }
+                app.advance_meters(cx);
                 if stored.ended {
                     app.wind_down(cx);
                 }

@@ -62,7 +62,7 @@ impl Engine {
                 .into_iter()
                 .for_each(|at| self.shed_excess(now, at));
             let claims = self.shares.claims(node);
-            claims.iter().any(|claim| self.shares.may_take(node, claim) && self.take_back(now, node, claim));
+            claims.iter().any(|claim| self.take_back(now, node, claim));
         }
     }
 

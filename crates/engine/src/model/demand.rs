@@ -94,6 +94,11 @@ impl Demand {
         self.open_tasks
     }
 
+    /// The tasks that are known one by one.
+    pub fn tracked_tasks(&self) -> usize {
+        self.running.len() + self.loads.values().map(|load| load.pending_copies as usize).sum::<usize>()
+    }
+
     /// The slots that the largest open barrier stage of `profile` needs.
     pub fn barrier_slots(&self, profile: ProfileId) -> u32 {
         if self.barrier_stages == 0 {

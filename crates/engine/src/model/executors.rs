@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use super::event::Status;
 use crate::ids::{ExecutorId, ProfileId, RddId, ShuffleId};
 use crate::time::Time;
+use crate::usage::{Activity, ByActivity};
 
 #[derive(Clone, Copy, Debug)]
 struct HeldShuffle {
@@ -32,6 +33,7 @@ pub struct Executor {
     shuffles: SmallVec<[HeldShuffle; 2]>,
     /// The partitions of each RDD that would be lost with it. No set is empty.
     cache: BTreeMap<RddId, HashSet<u32>>,
+    blocks: u32,
 }
 
 impl Executor {
@@ -45,7 +47,16 @@ impl Executor {
 
     /// A rough measure of how much it would have to hand over.
     pub fn data(&self) -> usize {
-        self.shuffles.len() + self.cache.values().map(HashSet::len).sum::<usize>()
+        self.shuffles.len() + self.blocks as usize
+    }
+
+    pub fn activity(&self) -> Activity {
+        match () {
+            () if self.running > 0 => Activity::Busy,
+            () if self.has_cache() => Activity::HoldsCache,
+            () if !self.shuffles.is_empty() => Activity::HoldsShuffle,
+            () => Activity::Idle,
+        }
     }
 
     pub fn has_cache(&self) -> bool {
@@ -65,8 +76,8 @@ impl Executor {
         self.shuffles.binary_search_by_key(&shuffle, |held| held.id)
     }
 
-    pub(super) fn tracks(&self, shuffle: ShuffleId) -> bool {
-        self.position(shuffle).is_ok_and(|at| self.shuffles[at].tracked)
+    pub(super) fn tracks_any(&self, shuffles: &HashSet<ShuffleId>) -> bool {
+        self.shuffles.iter().any(|held| held.tracked && shuffles.contains(&held.id))
     }
 
     pub(super) fn hold_shuffle(&mut self, id: ShuffleId, tracked: bool) {
@@ -92,17 +103,20 @@ impl Executor {
     }
 
     pub(super) fn cache_block(&mut self, rdd: RddId, partition: u32) {
-        self.cache.entry(rdd).or_default().insert(partition);
+        self.blocks += u32::from(self.cache.entry(rdd).or_default().insert(partition));
     }
 
     pub(super) fn drop_block(&mut self, rdd: RddId, partition: u32) {
-        if self.cache.get_mut(&rdd).is_some_and(|blocks| blocks.remove(&partition) && blocks.is_empty()) {
+        let Some(blocks) = self.cache.get_mut(&rdd) else { return };
+        self.blocks -= u32::from(blocks.remove(&partition));
+        if blocks.is_empty() {
             self.cache.remove(&rdd);
         }
     }
 
     pub(super) fn keep_rdds(&mut self, keep: impl Fn(RddId) -> bool) {
         self.cache.retain(|&rdd, _| keep(rdd));
+        self.blocks = self.cache.values().map(|blocks| blocks.len() as u32).sum();
     }
 }
 
@@ -113,6 +127,8 @@ pub struct Headcount {
     pub asked: u32,
     pub draining: u32,
     pub released: u32,
+    /// The same executors, by what they do.
+    pub activities: ByActivity<u32>,
 }
 
 impl Headcount {
@@ -143,6 +159,8 @@ impl Headcount {
 pub struct Executors {
     by_id: HashMap<ExecutorId, Executor>,
     counts: BTreeMap<ProfileId, Headcount>,
+    /// The sum of their [`Executor::data`].
+    data: usize,
 }
 
 impl Executors {
@@ -163,12 +181,20 @@ impl Executors {
         self.counts.values().copied()
     }
 
-    pub(super) fn get_mut(&mut self, id: ExecutorId) -> Option<&mut Executor> {
-        self.by_id.get_mut(&id)
+    pub fn data(&self) -> usize {
+        self.data
     }
 
-    pub(super) fn values_mut(&mut self) -> impl Iterator<Item = &mut Executor> {
-        self.by_id.values_mut()
+    pub(super) fn change(&mut self, id: ExecutorId, change: impl FnOnce(&mut Executor)) {
+        if let Some(executor) = self.by_id.get_mut(&id) {
+            recount(executor, &mut self.counts, &mut self.data, change);
+        }
+    }
+
+    pub(super) fn change_all(&mut self, mut change: impl FnMut(&mut Executor)) {
+        self.by_id
+            .values_mut()
+            .for_each(|executor| recount(executor, &mut self.counts, &mut self.data, &mut change));
     }
 
     pub(super) fn add(&mut self, now: Time, id: ExecutorId, profile: ProfileId) {
@@ -183,13 +209,19 @@ impl Executors {
             pinned: false,
             shuffles,
             cache,
+            blocks: 0,
         });
-        self.counts.entry(profile).or_default().active += 1;
+        let count = self.counts.entry(profile).or_default();
+        count.active += 1;
+        count.activities[Activity::Idle] += 1;
     }
 
     pub(super) fn remove(&mut self, id: ExecutorId) {
         if let Some(executor) = self.by_id.remove(&id) {
-            *self.counts.entry(executor.profile).or_default().of(executor.status) -= 1;
+            let count = self.counts.entry(executor.profile).or_default();
+            *count.of(executor.status) -= 1;
+            count.activities[executor.activity()] -= 1;
+            self.data -= executor.data();
         }
     }
 
@@ -199,5 +231,22 @@ impl Executors {
         *count.of(executor.status) -= 1;
         *count.of(status) += 1;
         executor.status = status;
+    }
+}
+
+fn recount(
+    executor: &mut Executor,
+    counts: &mut BTreeMap<ProfileId, Headcount>,
+    data: &mut usize,
+    change: impl FnOnce(&mut Executor),
+) {
+    let (did, held) = (executor.activity(), executor.data());
+    change(executor);
+    *data = *data - held + executor.data();
+    if did != executor.activity()
+        && let Some(count) = counts.get_mut(&executor.profile)
+    {
+        count.activities[did] -= 1;
+        count.activities[executor.activity()] += 1;
     }
 }

@@ -20,9 +20,15 @@ pub struct Jobs {
     outputs: HashMap<StageId, StageOutput>,
     /// Adaptive SQL runs each stage as its own job, so a shuffle is needed after its job has ended.
     executions: HashMap<ExecutionId, HashSet<ShuffleId>>,
+    /// How many shuffles are listed under jobs and executions.
+    listed: usize,
 }
 
 impl Jobs {
+    pub fn size(&self) -> usize {
+        self.running.len() + self.executions.len() + self.listed
+    }
+
     pub fn output_of(&self, stage: StageId) -> Option<StageOutput> {
         self.outputs.get(&stage).copied()
     }
@@ -50,11 +56,13 @@ impl Jobs {
         if let Some(execution) = job.execution {
             self.need_until_end_of(execution, local.iter().map(|stage| stage.shuffle));
         }
+        self.listed += local.len();
         self.running.insert(job.id, local);
     }
 
     pub(super) fn end(&mut self, job: JobId) {
         for ShuffleStage { stage, .. } in self.running.remove(&job).unwrap_or_default() {
+            self.listed -= 1;
             let Some(output) = self.outputs.get_mut(&stage) else { continue };
             output.tracked = false;
             output.jobs -= 1;
@@ -65,10 +73,11 @@ impl Jobs {
     }
 
     pub(super) fn need_until_end_of(&mut self, id: ExecutionId, shuffles: impl Iterator<Item = ShuffleId>) {
-        self.executions.entry(id).or_default().extend(shuffles);
+        let needed = self.executions.entry(id).or_default();
+        self.listed += shuffles.filter(|&shuffle| needed.insert(shuffle)).count();
     }
 
     pub(super) fn end_execution(&mut self, id: ExecutionId) {
-        self.executions.remove(&id);
+        self.listed -= self.executions.remove(&id).map_or(0, |needed| needed.len());
     }
 }

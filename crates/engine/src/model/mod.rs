@@ -56,6 +56,23 @@ impl Model {
         executor.cached_rdds().any(|rdd| self.checkpoints.contains(&rdd))
     }
 
+    /// The first limit that it has passed. They are far above real use, and keep one driver from costing the others.
+    pub fn passed_limit(&self) -> Option<(&'static str, u64)> {
+        let limits = [
+            ("resource profiles", self.profiles.len(), 1_000),
+            ("executors", self.executors.iter().len(), 200_000),
+            ("open stages", self.demand.stages().len() + self.waiting_gangs.len(), 100_000),
+            ("running and speculative tasks", self.demand.tracked_tasks(), 2_000_000),
+            ("running jobs, SQL executions and shuffles of theirs", self.jobs.size(), 1_000_000),
+            ("checkpointed RDDs", self.checkpoints.len(), 1_000_000),
+            ("cached blocks and executors' shuffle outputs", self.executors.data(), 20_000_000),
+        ];
+        limits
+            .into_iter()
+            .find(|&(_, count, limit)| count > limit)
+            .map(|(what, _, limit)| (what, limit as u64))
+    }
+
     pub fn has_checkpoints(&self) -> bool {
         !self.checkpoints.is_empty()
     }
@@ -103,14 +120,13 @@ impl Model {
             }
             Event::JobStarted(ref job) => {
                 self.jobs.start(job);
-                let pins = |executor: &Executor| job.shuffles.iter().any(|s| executor.tracks(s.shuffle));
-                self.executors.values_mut().for_each(|e| e.pinned = e.pinned || pins(e));
+                let shuffles = job.shuffles.iter().map(|stage| stage.shuffle).collect();
+                self.executors.change_all(|e| e.pinned = e.pinned || e.tracks_any(&shuffles));
             }
             Event::JobEnded(job) => {
                 self.jobs.end(job);
-                for executor in self.executors.values_mut().filter(|executor| executor.pinned) {
-                    executor.pinned = self.jobs.active_shuffles().any(|shuffle| executor.tracks(shuffle));
-                }
+                let active = self.jobs.active_shuffles().collect();
+                self.executors.change_all(|e| e.pinned = e.pinned && e.tracks_any(&active));
             }
             Event::ExecutionEnded(execution) => self.jobs.end_execution(execution),
             Event::ExecutorAdded(id, profile) if self.profiles.contains_key(&profile) => {
@@ -123,11 +139,11 @@ impl Model {
             Event::RddCheckpointed(rdd) => drop(self.checkpoints.insert(rdd)),
             Event::RddUnpersisted(rdd) => {
                 self.checkpoints.remove(&rdd);
-                self.executors.values_mut().for_each(|executor| executor.keep_rdds(|held| held != rdd));
+                self.executors.change_all(|executor| executor.keep_rdds(|held| held != rdd));
             }
             Event::ShuffleReceived(executor, shuffle) => self.hold_shuffle(executor, shuffle, true),
             Event::ShuffleCleaned(shuffle) => {
-                self.executors.values_mut().for_each(|executor| executor.drop_shuffle(shuffle));
+                self.executors.change_all(|executor| executor.drop_shuffle(shuffle));
             }
         }
         Signal::None
@@ -141,24 +157,26 @@ impl Model {
     }
 
     fn start_task(&mut self, task: &Task) -> Signal {
-        let executor = self.executors.get_mut(task.executor);
-        if !self.demand.start(task, || executor.as_ref().map(|e| e.profile).unwrap_or_default()) {
+        if !self
+            .demand
+            .start(task, || self.executors.get(task.executor).map(|e| e.profile).unwrap_or_default())
+        {
             return Signal::None;
         }
-        if let Some(executor) = executor {
-            executor.start_task();
-        }
+        self.executors.change(task.executor, Executor::start_task);
         if self.demand.has_pending() { Signal::None } else { Signal::Drained }
     }
 
     fn end_task(&mut self, now: Time, task: &Task, outcome: Outcome) -> Signal {
         let mut signal = Signal::None;
         let ran_on = self.demand.stop(task.id);
-        if let Some(executor) = ran_on.and_then(|id| self.executors.get_mut(id)) {
-            executor.running = executor.running.saturating_sub(1);
-            if executor.running == 0 {
-                executor.idle_since = now;
-            }
+        if let Some(id) = ran_on {
+            self.executors.change(id, |executor| {
+                executor.running = executor.running.saturating_sub(1);
+                if executor.running == 0 {
+                    executor.idle_since = now;
+                }
+            });
         }
         // Even if the task was not known to run: a snapshot may have missed its output by a moment.
         if outcome == Outcome::Succeeded {
@@ -178,27 +196,27 @@ impl Model {
 
     fn hold_shuffle(&mut self, executor: ExecutorId, shuffle: ShuffleId, tracked: bool) {
         // The shuffle service serves the files whether or not their executor lives.
-        if let Some(executor) = self.executors.get_mut(executor).filter(|_| !self.settings.shuffle_service) {
-            executor.hold_shuffle(shuffle, tracked && self.settings.shuffle_tracking);
+        if !self.settings.shuffle_service {
+            let tracked = tracked && self.settings.shuffle_tracking;
+            self.executors.change(executor, |executor| executor.hold_shuffle(shuffle, tracked));
         }
     }
 
     fn cache_block(&mut self, block: Block, on_disk: bool) {
         if on_disk && self.settings.service_serves_cache {
             self.drop_block(block);
-        } else if let Some(executor) = self.executors.get_mut(block.executor) {
-            executor.cache_block(block.rdd, block.partition);
+        } else {
+            self.executors
+                .change(block.executor, |executor| executor.cache_block(block.rdd, block.partition));
         }
     }
 
     fn drop_block(&mut self, block: Block) {
-        if let Some(executor) = self.executors.get_mut(block.executor) {
-            executor.drop_block(block.rdd, block.partition);
-        }
+        self.executors.change(block.executor, |executor| executor.drop_block(block.rdd, block.partition));
     }
 
     /// Replaces the model with a snapshot. An executor that was idle and still is keeps its idle clock.
-    pub fn replace(&mut self, now: Time, snapshot: Snapshot) {
+    pub fn replace(&mut self, now: Time, mut snapshot: Snapshot) {
         self.replace_executors(now, &snapshot.executors);
 
         let stages = snapshot.stages.into_iter();
@@ -206,12 +224,12 @@ impl Model {
             stages.filter_map(|state| Some(StageState { stage: self.placed(state.stage)?, ..state }));
         let profile_of = |id| self.executors.get(id).map(|executor| executor.profile).unwrap_or_default();
         self.demand = Demand::from_snapshot(snapshot.next_task, stages, &snapshot.running, profile_of);
-        for executor in self.executors.values_mut().filter(|executor| executor.running > 0) {
-            (executor.running, executor.idle_since) = (0, now);
-        }
-        for id in self.demand.busy_executors() {
-            self.executors.get_mut(id).into_iter().for_each(Executor::start_task);
-        }
+        self.executors.change_all(|executor| {
+            if executor.running > 0 {
+                (executor.running, executor.idle_since) = (0, now);
+            }
+        });
+        self.demand.busy_executors().for_each(|id| self.executors.change(id, Executor::start_task));
 
         self.jobs = Jobs::default();
         snapshot.jobs.iter().for_each(|job| self.jobs.start(job));
@@ -223,16 +241,17 @@ impl Model {
 
         // Spark announces a task's end just before it records the output, so known holders stay holders.
         let live: HashSet<_> = snapshot.shuffles.iter().map(|&(shuffle, _)| shuffle).collect();
-        for executor in self.executors.values_mut() {
+        self.executors.change_all(|executor| {
             executor.keep_shuffles(|shuffle| live.contains(&shuffle));
             executor.keep_rdds(|_| false);
-        }
+        });
+        // In order, so that each is added at the end of its holders' lists.
+        snapshot.shuffles.sort_by_key(|&(shuffle, _)| shuffle);
         for (shuffle, holders) in snapshot.shuffles {
             holders.into_iter().for_each(|holder| self.hold_shuffle(holder, shuffle, true));
         }
-        for executor in self.executors.values_mut() {
-            executor.pinned = self.jobs.active_shuffles().any(|shuffle| executor.tracks(shuffle));
-        }
+        let active = self.jobs.active_shuffles().collect();
+        self.executors.change_all(|executor| executor.pinned = executor.tracks_any(&active));
         for (block, on_disk) in snapshot.blocks {
             self.cache_block(block, on_disk);
         }

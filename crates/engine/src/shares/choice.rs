@@ -85,10 +85,14 @@ impl Shares {
         }
     }
 
-    /// The first waiter for each size among the children of `at`, best first.
+    /// The first waiter for each size among the children of `at`, best first, if any other child may have to give
+    /// way to it. That is much cheaper to ask than to try.
     pub fn claims(&self, at: NodeId) -> Vec<Claim> {
-        let mut claims: Vec<_> =
-            self.nodes[at.0].asks.iter().filter_map(|(ask, _)| self.claim(at, ask)).collect();
+        let may_take = |&(rank, via, _): &(Rank, NodeId, Ask)| {
+            self.offers(at, Some(via), 0).any(|(after, _, offer)| gives_way(after, offer.tier, rank))
+        };
+        let firsts = self.nodes[at.0].asks.firsts().filter(may_take);
+        let mut claims: Vec<_> = firsts.filter_map(|(_, _, ask)| self.claim(at, ask)).collect();
         claims.sort_by_key(|claim| (claim.rank, claim.via));
         claims
     }
@@ -134,16 +138,11 @@ impl Shares {
         )
     }
 
-    /// Whether any child of `at` may have to give way to `claim`. Much cheaper than trying.
-    pub fn may_take(&self, at: NodeId, claim: &Claim) -> bool {
-        self.offers(at, Some(claim.via), 0).any(|(rank, _, offer)| gives_way(rank, offer.tier, claim))
-    }
-
     /// Who among the children of `at` gives way to `claim` next.
     pub fn victim(&self, at: NodeId, claim: &Claim, dimension: usize) -> Option<(AppId, Yield)> {
         self.cheapest(
             self.offers(at, Some(claim.via), dimension)
-                .filter(|&(rank, _, offer)| gives_way(rank, offer.tier, claim)),
+                .filter(|&(rank, _, offer)| gives_way(rank, offer.tier, claim.rank)),
         )
     }
 
@@ -170,13 +169,13 @@ impl Shares {
 ///
 /// Between equals, the taker must have less now than the holder will have afterwards. So the lower of the two
 /// shares always rises, and no two take from each other in turn.
-fn gives_way(after: Rank, tier: Tier, claim: &Claim) -> bool {
+fn gives_way(after: Rank, tier: Tier, taker: Rank) -> bool {
     match tier {
         Tier::Spare => true,
         Tier::Surplus => {
-            claim.is_guaranteed() || (claim.rank.priority, claim.rank.share) < (after.priority, after.share)
+            !taker.beyond_guarantee || (taker.priority, taker.share) < (after.priority, after.share)
         }
-        Tier::Protected | Tier::Gang => claim.is_guaranteed(),
+        Tier::Protected | Tier::Gang => !taker.beyond_guarantee,
         Tier::Firm => false,
     }
 }

@@ -4,6 +4,7 @@
 //! size that they ask for and once for every size that they could give up. A change costs one update per level,
 //! and a subtree that is at its cap drops out of its parent's queues, so nothing is ever scanned.
 
+mod borrowing;
 mod choice;
 mod node;
 mod queues;
@@ -19,6 +20,7 @@ use crate::ids::AppId;
 use crate::reasons::{Cap, Wait};
 use crate::resources::{Dimensions, Resources};
 use crate::tenants::{self, Order, Tenant, Tenants};
+use crate::time::Time;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NodeId(usize);
@@ -83,6 +85,7 @@ impl Shares {
         let (tenant, max) = (tenant.clone(), Resources::UNLIMITED);
         Node {
             parent: Some(parent),
+            guarantor: self.guarantor(parent),
             tenant,
             max,
             ceiling,
@@ -155,8 +158,8 @@ impl Shares {
         })
     }
 
-    pub fn remove_application(&mut self, id: NodeId) {
-        self.update(id, Standing::default());
+    pub fn remove_application(&mut self, now: Time, id: NodeId) {
+        self.update(now, id, Standing::default());
         self.remove(id);
     }
 
@@ -176,7 +179,7 @@ impl Shares {
     }
 
     /// Says whether real room was freed.
-    pub fn update(&mut self, app: NodeId, standing: Standing) -> bool {
+    pub fn update(&mut self, now: Time, app: NodeId, standing: Standing) -> bool {
         let node = &mut self.nodes[app.0];
         let before = node.contribution();
         let Kind::Application(_, current) = &mut node.kind else { return false };
@@ -196,6 +199,9 @@ impl Shares {
             self.set_floors(app, |_, _| 0);
         }
         self.propagate(app, before);
+        if before.used != used {
+            self.note_borrowing(now, app);
+        }
         !before.used.fits(used)
     }
 

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use smallvec::SmallVec;
 
 use super::NodeId;
+use super::borrowing::Borrowing;
 use super::queues::{Places, Queues, Rank};
 use crate::ids::AppId;
 use crate::resources::Resources;
@@ -90,6 +91,9 @@ pub struct Node {
     pub priority: i32,
     pub preemptible: bool,
     pub children: usize,
+    /// The nearest node above it that has a guarantee.
+    pub guarantor: Option<NodeId>,
+    pub borrowing: Borrowing,
 
     pub totals: Totals,
     /// The least that it counts as having when it asks for more: what it had before its own children last took from
@@ -159,9 +163,10 @@ impl Node {
     /// Where it should stand in its parent's queues. A request that does not fit here is not passed on.
     pub fn places(&self) -> (Places<Ask>, Places<Yield>) {
         let entitled = self.totals.entitled;
+        let share = self.share_of(entitled).max(self.share_floor);
         let ask = |below, ask| {
             let lifted = self.lift(ask);
-            (lifted, self.rank(below, self.share_of(entitled).max(self.share_floor), lifted.guaranteed))
+            (lifted, self.rank(below, share, lifted.guaranteed))
         };
         // Ranked as it would be afterwards, so that the last to have been served is the first to give way.
         let offer = |below, offer: Yield| {

@@ -2,6 +2,7 @@
 
 use apportion_engine::model::Event;
 use apportion_engine::output::{Effect, Message};
+use apportion_engine::reasons::{ExitCause, Notice};
 use apportion_engine::*;
 
 use crate::driver::{Work, tasks};
@@ -177,4 +178,27 @@ fn cancelling_a_container_that_has_just_registered_is_as_safe() {
     world.deliver(app, release);
     world.pass_until_done(app);
     assert_eq!((world.launches_of(app).len(), world.driver(app).killed_tasks), (1, 0));
+}
+
+#[test]
+fn an_executor_that_is_about_to_be_lost_finishes_its_task_and_hands_its_shuffle_over() {
+    let mut world = World::of(4);
+    let app = world.run("minExecutors=2", tasks(2, 4).writing(1));
+    world.pass(3);
+    world.notify(app, ExecutorId(1), Notice::Doomed("evicted".to_owned()));
+    world.pass(20);
+    assert_eq!(world.executors(app), [ExecutorId(2), ExecutorId(3)]);
+    assert!(!world.driver(app).lost_work && world.driver(app).lost_shuffles.is_empty());
+}
+
+#[test]
+fn the_only_executor_waits_for_its_replacement_when_it_is_about_to_be_lost() {
+    let mut world = World::of(4);
+    let app = world.run("minExecutors=1", tasks(1, 1).writing(1));
+    world.pass(10);
+    world.submit(app, tasks(1, 600).reading(1));
+    world.notify(app, ExecutorId(1), Notice::Doomed("evicted".to_owned()));
+    world.pass(30);
+    assert_eq!(world.executors(app), [ExecutorId(2)]);
+    assert!(world.driver(app).lost_shuffles.is_empty(), "its long task did not hold the blocks back");
 }

@@ -1,7 +1,7 @@
 //! Launches that fail, hang or are no longer wanted.
 
-use apportion_engine::reasons::{EndReason, ExitCause, LaunchError};
-use apportion_engine::{ExecutorId, Millis};
+use apportion_engine::reasons::{EndReason, ExitCause, LaunchError, Notice};
+use apportion_engine::{ExecutorId, Millis, Options};
 
 use crate::driver::tasks;
 use crate::world::{Launches, World, application};
@@ -58,6 +58,11 @@ fn evictions_spend_no_budget() {
     let app = world.start(application("etl", "minExecutors=1"));
     for executor in 1..20 {
         world.kill(app, ExecutorId(executor), ExitCause::Evicted);
+        let replaced_after = world.pass_until(|world| world.holds(app) == 1);
+        assert!(
+            replaced_after >= Millis::from_secs(1),
+            "a node that rejects every container is not hammered"
+        );
     }
     assert_eq!((world.holds(app), world.driver(app).ended.clone()), (1, None));
 }
@@ -84,4 +89,60 @@ fn requests_stay_within_the_room_and_are_cancelled_when_demand_ends() {
     world.driver(app).cancel_jobs();
     world.pass(15);
     assert_eq!(world.holds(app), 0);
+}
+
+#[test]
+fn a_permanent_error_does_not_end_an_application_that_has_executors() {
+    let mut world = World::of(100);
+    let app = world.start(application("etl", "minExecutors=1"));
+    world.pass(5);
+    world.launches = Launches::Fail(LaunchError::Invalid("forbidden".to_owned()));
+    world.submit(app, tasks(3, 100));
+    world.pass(50);
+    assert_eq!(world.waits_because(app), "launches are backing off after a failure: forbidden");
+    world.pass_until_done(app);
+    assert_eq!(world.driver(app).ended, None);
+}
+
+#[test]
+fn no_more_than_max_pending_start_at_once() {
+    let mut world = World::of(100);
+    world.set_options(Options { max_pending: 10, ..Options::default() });
+    let app = world.start(application("etl", "minExecutors=25"));
+    assert_eq!(world.holds(app), 10);
+    assert_eq!(world.waits_because(app), "10 executors are already starting, which is cluster.max_pending");
+    assert_eq!(world.pass_until(|world| world.executors(app).len() == 25), Millis::from_secs(6));
+}
+
+#[test]
+fn unschedulable_containers_are_the_reason_then_are_deleted_and_then_are_tried_one_at_a_time() {
+    let mut world = World::of(100);
+    world.launches = Launches::Unschedulable;
+    let app = world.start(application("etl", "minExecutors=20"));
+    world.pass(299);
+    assert_eq!(
+        (world.holds(app), world.waits_because(app).as_str()),
+        (20, "its executors cannot start: no node has room")
+    );
+
+    world.pass(3600);
+    assert!(world.holds(app) <= 1 && world.launches_of(app).len() < 35);
+    assert_eq!(world.driver(app).ended, None, "a full cluster is not the application's fault");
+
+    world.launches = Launches::Work;
+    world.pass_until(|world| !world.executors(app).is_empty());
+    assert_eq!(world.holds(app), 20);
+}
+
+#[test]
+fn a_container_that_finds_a_host_in_time_is_kept() {
+    let mut world = World::of(100);
+    world.start_latency = Millis::from_secs(400);
+    let app = world.start(application("etl", "minExecutors=1"));
+    world.notify(app, ExecutorId(1), Notice::Unschedulable("no node has room".to_owned()));
+    world.pass(200);
+    world.notify(app, ExecutorId(1), Notice::Present);
+    assert_eq!(world.waits_because(app), "");
+    world.pass(201);
+    assert_eq!(world.executors(app), [ExecutorId(1)]);
 }

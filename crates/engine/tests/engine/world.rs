@@ -6,12 +6,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use apportion_engine::conf::{Profile, ProfileRequest};
 use apportion_engine::model::{Event, Status};
-use apportion_engine::output::{Effect, Message, Record};
-use apportion_engine::reasons::{EndReason, Exit, ExitCause, LaunchError, Refusal};
+use apportion_engine::output::{Effect, Message};
+use apportion_engine::reasons::{EndReason, Exit, ExitCause, LaunchError, Notice, Refusal};
 use apportion_engine::status::ApplicationStatus;
 use apportion_engine::*;
 
 use crate::driver::{Driver, Work};
+use crate::stored::Stored;
 
 pub fn tenant<const N: usize>(name: &str, max: [(&str, u64); N]) -> TenantSpec {
     TenantSpec { max: max.into(), ..TenantSpec::named(name) }
@@ -48,6 +49,7 @@ pub enum Launches {
     Work,
     Crash,
     Hang,
+    Unschedulable,
     Fail(LaunchError),
 }
 
@@ -68,7 +70,7 @@ pub struct World {
     pub stop_latency: Millis,
     /// When each launch was asked of the cluster manager.
     pub launched: Vec<(Time, ContainerId)>,
-    stored: Recovered,
+    pub stored: Stored,
     tolerated: BTreeMap<(String, String), u64>,
     last_attached_executor: u32,
 }
@@ -89,7 +91,7 @@ impl World {
             start_latency: Millis::from_secs(2),
             stop_latency: Millis::from_secs(1),
             launched: Vec::new(),
-            stored: Recovered::default(),
+            stored: Stored::default(),
             tolerated: BTreeMap::new(),
             last_attached_executor: 0,
         }
@@ -213,7 +215,7 @@ impl World {
     pub fn restart(&mut self) {
         self.drivers.values_mut().for_each(|driver| driver.connected = false);
         self.engine = Engine::new(self.tenants.clone(), Options::default());
-        self.engine.handle_recovery(self.now, self.stored.clone()).unwrap();
+        self.engine.handle_recovery(self.now, self.stored.recovered.clone()).unwrap();
         let managed = |id: &ContainerId| self.drivers[&id.app].registration.mode == Mode::Managed;
         self.engine.handle_listing(
             self.now,
@@ -248,13 +250,22 @@ impl World {
     /// The coordinator stores its next decisions, and dies before it acts on them.
     pub fn crash_after_commit(&mut self) {
         let output = self.engine.poll_output(self.now);
-        output.records.into_iter().for_each(|(_, record)| self.store(record));
+        output.records.into_iter().for_each(|(_, record)| self.stored.add(record));
         self.restart();
     }
 
     pub fn kill(&mut self, app: AppId, executor: ExecutorId, cause: ExitCause) {
         self.containers.get_mut(&ContainerId { app, executor }).unwrap().exits = Some((self.now, cause));
         self.settle();
+    }
+
+    pub fn notify(&mut self, app: AppId, executor: ExecutorId, notice: Notice) {
+        self.engine.handle_notice(self.now, ContainerId { app, executor }, notice);
+        self.settle();
+    }
+
+    pub fn set_options(&mut self, options: Options) {
+        self.engine.handle_reload(self.now, self.tenants.clone(), options);
     }
 
     pub fn status(&self, app: AppId) -> ApplicationStatus {
@@ -337,7 +348,7 @@ impl World {
             }
             let output = self.engine.poll_output(self.now);
             active |= !output.effects.is_empty();
-            output.records.into_iter().for_each(|(_, record)| self.store(record));
+            output.records.into_iter().for_each(|(_, record)| self.stored.add(record));
             output.effects.into_iter().for_each(|effect| self.carry_out(effect));
             self.check_caps();
             if !active {
@@ -356,7 +367,11 @@ impl World {
             driver.lose(id.executor);
             if driver.registration.mode == Mode::Managed {
                 let cause = container.exits.unwrap().1;
-                self.engine.handle_exit(self.now, id, Exit::new(cause, format!("{cause:?}")));
+                self.engine.handle_notice(
+                    self.now,
+                    id,
+                    Notice::Exited(Exit::new(cause, format!("{cause:?}"))),
+                );
             }
         }
         let changed = self.containers.len() != before;
@@ -409,7 +424,7 @@ impl World {
             Effect::Launch(launch) => {
                 let id = launch.container;
                 assert!(
-                    self.stored_app(id.app).containers.iter().any(|c| c.executor == id.executor),
+                    self.stored.app(id.app).containers.iter().any(|c| c.executor == id.executor),
                     "launched before stored"
                 );
                 self.launched.push((self.now, id));
@@ -418,15 +433,27 @@ impl World {
                 }
                 self.create(id, launch.profile);
                 self.engine.handle_launched(self.now, id, Ok(()));
+                if matches!(self.launches, Launches::Unschedulable) {
+                    self.engine.handle_notice(
+                        self.now,
+                        id,
+                        Notice::Unschedulable("no node has room".to_owned()),
+                    );
+                }
             }
             Effect::Stop(id) => match self.containers.get_mut(&id) {
                 Some(container) => {
                     container.registers_at = Time::NEVER;
                     container.exits.get_or_insert((self.now + self.stop_latency, ExitCause::Evicted));
                 }
-                None => self.engine.handle_exit(self.now, id, Exit::new(ExitCause::Vanished, "not found")),
+                None => self.engine.handle_notice(
+                    self.now,
+                    id,
+                    Notice::Exited(Exit::new(ExitCause::Vanished, "not found")),
+                ),
             },
             Effect::Tell(app, message) => self.deliver(app, message),
+            Effect::CleanUp(app) => self.engine.handle_cleaned_up(self.now, app),
             Effect::Forget(_) => {}
         }
     }
@@ -448,47 +475,6 @@ impl World {
             Message::Lost(lost) => driver.losses.extend(lost.into_iter().map(|(_, exit)| exit)),
             Message::Warning(warning) => driver.warnings.push(warning),
             Message::Ended(reason) => driver.ended = Some(reason),
-        }
-    }
-
-    fn stored_app(&mut self, app: AppId) -> &mut RecoveredApplication {
-        self.stored.applications.iter_mut().find(|stored| stored.id == app).unwrap()
-    }
-
-    fn store(&mut self, record: Record) {
-        match record {
-            Record::Admitted(id, registration) => {
-                self.stored.last_app = id;
-                self.stored.applications.push(RecoveredApplication {
-                    id,
-                    registration: *registration,
-                    ..Default::default()
-                });
-            }
-            Record::Ended(app, _) => self.stored_app(app).ended = true,
-            Record::Requested(launch) => {
-                let (stored, executor) = (self.stored_app(launch.container.app), launch.container.executor);
-                assert!(executor > stored.last_executor, "an executor id is reused");
-                stored.last_executor = executor;
-                stored.containers.push(RecoveredContainer {
-                    executor,
-                    profile: launch.profile,
-                    shape: launch.shape,
-                    launched: false,
-                });
-            }
-            Record::Launched(id) => {
-                self.stored_app(id.app)
-                    .containers
-                    .iter_mut()
-                    .for_each(|c| c.launched |= c.executor == id.executor);
-            }
-            Record::Gone(id, _) => self.stored_app(id.app).containers.retain(|c| c.executor != id.executor),
-            Record::Charged { app, profile, shape, executors } => {
-                let charges = &mut self.stored_app(app).charges;
-                charges.retain(|charge| charge.0 != profile);
-                charges.push((profile, shape, executors));
-            }
         }
     }
 

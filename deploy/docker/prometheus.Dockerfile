@@ -1,0 +1,7 @@
+# Prometheus for the demo cluster.
+ARG BASE=debian:bookworm-slim
+FROM ${BASE}
+RUN apt-get update && apt-get install --yes --no-install-recommends curl prometheus && rm -rf /var/lib/apt/lists/*
+COPY deploy/docker/prometheus.yml /etc/prometheus/prometheus.yml
+USER prometheus
+CMD ["prometheus"]

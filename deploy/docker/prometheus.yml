@@ -1,0 +1,9 @@
+global:
+  scrape_interval: 5s
+
+scrape_configs:
+  - job_name: apportion
+    authorization:
+      credentials_file: /token/token
+    static_configs:
+      - targets: ["coordinator-1:7451", "coordinator-2:7451"]

@@ -1,0 +1,95 @@
+//! What a pod's status means for its executor.
+
+use apportion_engine::reasons::{Exit, ExitCause, Notice};
+use k8s_openapi::api::core::v1::{ContainerState, Pod, PodCondition};
+
+use crate::cluster::exit::{self, KILLED, TERMINATED};
+
+/// Why a container waits, when nothing is wrong.
+const ROUTINE_WAITS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
+
+fn condition<'a>(pod: &'a Pod, kind: &str, status: &str) -> Option<&'a PodCondition> {
+    pod.status
+        .as_ref()?
+        .conditions
+        .as_ref()?
+        .iter()
+        .find(|found| found.type_ == kind && found.status == status)
+}
+
+fn executor_state(pod: &Pod) -> Option<&ContainerState> {
+    let name = &pod.spec.as_ref()?.containers.first()?.name;
+    pod.status
+        .as_ref()?
+        .container_statuses
+        .as_ref()?
+        .iter()
+        .find(|status| &status.name == name)?
+        .state
+        .as_ref()
+}
+
+fn words(reason: &Option<String>, message: &Option<String>) -> String {
+    [reason, message].into_iter().flatten().map(String::as_str).collect::<Vec<_>>().join(": ")
+}
+
+/// Why the cluster is taking the pod away, if it is.
+fn disruption(pod: &Pod) -> Option<String> {
+    let announced = condition(pod, "DisruptionTarget", "True").map(|why| words(&why.reason, &why.message));
+    let by_node = || {
+        pod.status
+            .as_ref()
+            .filter(|status| status.reason.is_some())
+            .map(|why| words(&why.reason, &why.message))
+    };
+    announced
+        .or_else(by_node)
+        .or_else(|| pod.metadata.deletion_timestamp.as_ref().map(|_| "it was deleted".to_owned()))
+}
+
+fn has_ended(pod: &Pod) -> bool {
+    matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
+}
+
+/// Its executor is over, and nobody has deleted it yet. Sidecars may keep such a pod running.
+pub fn is_litter(pod: &Pod) -> bool {
+    let is_over = has_ended(pod) || executor_state(pod).is_some_and(|state| state.terminated.is_some());
+    is_over && pod.metadata.deletion_timestamp.is_none()
+}
+
+pub fn notice(pod: &Pod) -> Notice {
+    let waiting = executor_state(pod).and_then(|state| state.waiting.as_ref());
+    let trouble =
+        waiting.filter(|why| why.reason.as_deref().is_some_and(|reason| !ROUTINE_WAITS.contains(&reason)));
+    if has_ended(pod) {
+        Notice::Exited(exit(pod))
+    } else if let Some(why) = disruption(pod) {
+        Notice::Doomed(why)
+    } else if let Some(why) = condition(pod, "PodScheduled", "False") {
+        Notice::Unschedulable(words(&why.reason, &why.message))
+    } else if let Some(why) = trouble {
+        Notice::CannotStart(words(&why.reason, &why.message))
+    } else {
+        Notice::Present
+    }
+}
+
+/// For a pod that has ended, or has been removed.
+pub fn exit(pod: &Pod) -> Exit {
+    let ended = executor_state(pod).and_then(|state| state.terminated.as_ref());
+    match (ended, disruption(pod)) {
+        (Some(ended), _) if ended.reason.as_deref() == Some("OOMKilled") && ended.exit_code != 0 => {
+            exit::over_memory_limit(ended.exit_code)
+        }
+        (ended, Some(why)) if ended.is_none_or(|ended| matches!(ended.exit_code, KILLED | TERMINATED)) => {
+            Exit {
+                code: ended.map(|ended| ended.exit_code),
+                ..Exit::new(ExitCause::Evicted, format!("Kubernetes took the executor's pod away: {why}"))
+            }
+        }
+        (Some(ended), _) => exit::by_status(ended.exit_code, ended.message.as_deref().unwrap_or_default()),
+        (None, _) => {
+            Exit::new(ExitCause::Vanished, "the executor's pod ended before its container had started")
+        }
+    }
+}

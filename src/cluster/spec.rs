@@ -1,0 +1,77 @@
+//! What an adapter is told of a container.
+
+use std::sync::Arc;
+
+use apportion_engine::output::Launch;
+use apportion_proto::ExecutorCommand;
+
+use crate::config::Account;
+
+pub const EXECUTOR_ID: &str = "{{EXECUTOR_ID}}";
+
+/// How to start any executor of one application. It may hold secrets, so it has no `Debug`.
+#[derive(Default)]
+pub struct Template {
+    pub spark_id: String,
+    pub command: ExecutorCommand,
+    /// A shuffle service reads its executors' files after they have gone.
+    pub files_outlive_executors: bool,
+    pub placement: Placement,
+}
+
+/// What the operator's configuration says of an application. None of it is taken on the driver's word.
+#[derive(Clone, Default)]
+pub struct Placement {
+    pub tenant: String,
+    pub run_as: Option<Account>,
+    /// Set if the application has picked one from its tenant's list.
+    pub image: Option<String>,
+    pub namespace: Option<String>,
+    pub service_account: Option<String>,
+}
+
+impl Template {
+    /// The application's own JVM options, with [`EXECUTOR_ID`] still in them.
+    pub fn java_options(&self) -> impl Iterator<Item = String> {
+        self.command.java_options.iter().map(|option| option.replace("{{APP_ID}}", &self.spark_id))
+    }
+}
+
+/// Everything about one container.
+#[derive(Clone)]
+pub struct ContainerSpec {
+    pub launch: Launch,
+    pub template: Arc<Template>,
+}
+
+impl ContainerSpec {
+    pub fn java_options(&self) -> impl Iterator<Item = String> {
+        let executor = self.launch.container.executor.to_string();
+        self.template.java_options().map(move |option| option.replace(EXECUTOR_ID, &executor))
+    }
+
+    /// The end of the JVM's command line, which holds no secret. The heap comes after the application's options,
+    /// since the last value wins and it must be the one that is charged.
+    pub fn arguments(&self) -> Vec<String> {
+        let Self { launch, template } = self;
+        let options = [
+            ("--driver-url", template.command.driver_url.clone()),
+            ("--executor-id", launch.container.executor.to_string()),
+            ("--cores", launch.shape.cores.to_string()),
+            ("--app-id", template.spark_id.clone()),
+            ("--resourceProfileId", launch.profile.to_string()),
+        ];
+        let main = "org.apache.spark.executor.CoarseGrainedExecutorBackend".to_owned();
+        let options = options.into_iter().flat_map(|(name, value)| [name.to_owned(), value]);
+        [format!("-Xmx{}m", launch.heap_mib), main].into_iter().chain(options).collect()
+    }
+}
+
+/// The text of a Java `@file`. Options go in one because they can hold passwords, and every user can read a
+/// command line.
+pub fn argument_file(options: impl Iterator<Item = String>) -> String {
+    let escape = |option: String| {
+        option.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n").replace('\r', r"\r")
+    };
+    options.map(|option| format!("\"{}\"\n", escape(option))).collect()
+}

@@ -1,0 +1,47 @@
+//! The timings and limits of `[server]`.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use apportion_engine::Millis;
+
+use super::file::Server;
+use super::values::{Number, Span};
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Service {
+    pub lease: Duration,
+    pub keep_alive: Duration,
+    pub retention: Millis,
+    pub streams_per_token: u32,
+    /// For each token.
+    pub calls_per_second: u32,
+    /// For each stream.
+    pub messages_per_second: u32,
+}
+
+pub(super) fn count(given: Option<Number<NonZeroU32>>, default: u32) -> u32 {
+    given.map_or(default, |count| count.0.get())
+}
+
+impl Service {
+    pub(super) fn new(server: &Server) -> Result<Self> {
+        let time = |given: Option<Span>, seconds| given.map_or(Millis::from_secs(seconds), |time| time.0);
+        let (lease, keep_alive) = (time(server.lease, 3), time(server.keep_alive, 60));
+        for (key, time) in [("lease", lease), ("keep_alive", keep_alive)] {
+            ensure!(
+                (Millis::from_secs(1)..=Millis::from_secs(3600)).contains(&time),
+                "server.{key} is {time}: it must be from 1s to 1h"
+            );
+        }
+        Ok(Self {
+            lease: lease.into(),
+            keep_alive: keep_alive.into(),
+            retention: time(server.retention, 30 * 86_400),
+            streams_per_token: count(server.limits.streams_per_token, 30_000),
+            calls_per_second: count(server.limits.calls_per_second, 5_000),
+            messages_per_second: count(server.limits.messages_per_second, 10_000),
+        })
+    }
+}

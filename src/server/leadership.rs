@@ -1,0 +1,155 @@
+//! Leading, losing the lead, and standing by until it can be had again.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use apportion_engine::{Engine, Time};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Status};
+
+use super::adapters::Adapters;
+use super::live_config::LiveConfig;
+use super::token_admin::TokenAdmin;
+use crate::coordinator::{Candidate, Clock, Coordinator, Handle, Lease, NotLeading};
+use crate::home::Home;
+use crate::store::{Epoch, Journal, Store, StoreError};
+
+const PRUNE_EVERY: Duration = Duration::from_secs(3600);
+const PAUSE_BETWEEN_TERMS: Duration = Duration::from_millis(250);
+
+pub enum Role {
+    Starting,
+    Leader(Arc<Term>),
+    Not(NotLeading),
+}
+
+/// Its sender is dropped when the service stops.
+pub type Roles = watch::Receiver<Role>;
+
+/// What only a leader has.
+pub struct Term {
+    pub coordinator: Handle,
+    pub tokens: TokenAdmin,
+}
+
+impl Role {
+    pub fn term(&self) -> Result<Arc<Term>, Status> {
+        match self {
+            Self::Leader(term) => Ok(Arc::clone(term)),
+            Self::Starting => Err(Status::unavailable("it is starting")),
+            // These words reach callers that have shown no token, so the database's own are left to the log.
+            Self::Not(NotLeading::Database(_)) => Err(Status::unavailable("it cannot use its database")),
+            Self::Not(reason) => Err(Status::unavailable(reason.to_string())),
+        }
+    }
+}
+
+impl Term {
+    pub fn of<T>(request: &Request<T>) -> Result<Arc<Self>, Status> {
+        request.extensions().get().cloned().ok_or_else(|| Status::unavailable("it does not lead"))
+    }
+}
+
+pub async fn stopped(mut roles: Roles) {
+    while roles.changed().await.is_ok() {}
+}
+
+pub struct Leadership {
+    pub store: Arc<Store>,
+    pub config: Arc<LiveConfig>,
+    pub adapters: Adapters,
+    pub home: Home,
+    pub role: watch::Sender<Role>,
+}
+
+impl Leadership {
+    pub async fn run(self, shutdown: CancellationToken) -> Result<()> {
+        let candidate = Candidate {
+            journal: self.store.clone(),
+            site: self.adapters.site.clone(),
+            lease_time: self.config.get().service.lease,
+        };
+        let mut previous = None;
+        while let Some(lease) =
+            shutdown.run_until_cancelled(candidate.campaign(previous, |why| self.step_down(why))).await
+        {
+            previous = Some(lease.epoch);
+            match lease
+                .guard(self.lead(&lease, &shutdown))
+                .await
+                .map(|outcome| outcome.map_err(anyhow::Error::downcast::<StoreError>))
+            {
+                Err(why) => self.step_down(why),
+                Ok(Err(Ok(error))) => self.step_down(error.into()),
+                Ok(Err(Err(fatal))) => {
+                    lease.resign().await;
+                    return Err(fatal);
+                }
+                Ok(Ok(())) => lease.resign().await,
+            }
+            shutdown.run_until_cancelled(tokio::time::sleep(PAUSE_BETWEEN_TERMS)).await;
+        }
+        Ok(())
+    }
+
+    fn step_down(&self, why: NotLeading) {
+        let why =
+            if matches!(why, NotLeading::Database(StoreError::Fenced)) { NotLeading::Standby } else { why };
+        self.role.send_if_modified(|role| {
+            let is_news = !matches!(role, Role::Not(before) if std::mem::discriminant(before) == std::mem::discriminant(&why));
+            match why {
+                NotLeading::Standby if is_news => tracing::info!("standing by, since another coordinator has the lease"),
+                _ if is_news => tracing::error!(reason = why.to_string(), "nothing new is granted here; running jobs go on"),
+                _ => {}
+            }
+            *role = Role::Not(why);
+            is_news
+        });
+    }
+
+    /// One term. It starts from the store alone, as a restart does.
+    async fn lead(&self, lease: &Lease, shutdown: &CancellationToken) -> Result<()> {
+        let (clock, recovered) = (Clock::start(), self.store.recover().await?);
+        let tokens = TokenAdmin::open(
+            Arc::clone(&self.store),
+            lease.epoch,
+            clock,
+            self.config.get().service,
+            &self.home,
+        )
+        .await?;
+        let (config, no_reload) = self.config.hold().await;
+        let containers = self.adapters.open(&config, &recovered).await?;
+        // The last leader may have stopped between storing a revocation and acting on it.
+        let in_use: BTreeSet<_> =
+            recovered.applications.iter().map(|app| app.registration.token.clone()).collect();
+        let revoked = &in_use - &tokens.valid.ids();
+        let (mut engine, applications) =
+            (Engine::new(config.tenants.clone(), config.options.clone()), recovered.applications.len());
+        engine.handle_recovery(clock.now(), recovered)?;
+        revoked.iter().for_each(|token| engine.handle_revocation(clock.now(), token));
+        let (coordinator, handle) = Coordinator::new(engine, clock);
+        self.role.send_replace(Role::Leader(Arc::new(Term { coordinator: handle, tokens })));
+        drop(no_reload);
+        tracing::info!(epoch = lease.epoch.0, applications, "leading");
+        tokio::select! {
+            outcome = coordinator.run(lease, containers, shutdown.clone()) => Ok(outcome?),
+            never = self.prune(lease.epoch, clock) => match never {},
+        }
+    }
+
+    async fn prune(&self, epoch: Epoch, clock: Clock) -> Infallible {
+        let retention = self.config.get().service.retention;
+        loop {
+            if let Err(error) = self.store.prune(epoch, Time(clock.now().0.saturating_sub(retention.0))).await
+            {
+                tracing::warn!(%error, "cannot delete old history");
+            }
+            tokio::time::sleep(PRUNE_EVERY.min(retention.into()).max(PAUSE_BETWEEN_TERMS)).await;
+        }
+    }
+}
