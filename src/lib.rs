@@ -10,5 +10,5 @@ pub mod home;
 mod locate;
 mod secret;
 pub mod server;
-mod spark;
+pub mod spark;
 pub mod store;

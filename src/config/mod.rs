@@ -45,11 +45,15 @@ pub struct Config {
 impl Config {
     pub fn load(path: Option<&Path>) -> Result<Self> {
         let Some(path) = path else { return Self::validate(file::read("")?, true) };
-        let load = || Self::validate(file::read(&std::fs::read_to_string(path)?)?, false);
+        let load = || Self::parse(&std::fs::read_to_string(path)?);
         load().with_context(|| path.display().to_string())
     }
 
-    pub fn database(&self, home: &Home) -> Location {
+    pub fn parse(text: &str) -> Result<Self> {
+ Self::validate(file::read(text)?, false)
+}
+
+pub fn database(&self, home: &Home) -> Location {
         self.database.clone().unwrap_or_else(|| Location::Sqlite(home.database()))
     }
 

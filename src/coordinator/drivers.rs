@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use apportion_engine::output::Message;
-use apportion_engine::reasons::EndReason;
 use apportion_engine::{AppId, Engine, Time};
 use tokio::sync::mpsc;
 
@@ -52,21 +51,10 @@ impl Drivers {
         else {
             return;
         };
-        match report {
-            Report::Profile(profile, request) => engine.handle_profile(now, app, profile, request),
-            Report::Events(events) => engine.handle_events(now, app, &events),
-            Report::Snapshot(snapshot) => engine.handle_snapshot(now, app, *snapshot),
-            Report::ReleaseAnswer { mode, accepted, declined } => {
-                engine.handle_release_answer(now, app, mode, &accepted, &declined);
-            }
-            Report::GrantApplied(generation) => engine.handle_grant_applied(now, app, generation),
-            Report::Goodbye => engine.handle_end(now, app, EndReason::Finished),
-
-            Report::Disconnected => {
-                driver.downlink = None;
-                engine.handle_disconnect(now, app);
-            }
+        if matches!(report, Report::Disconnected) {
+            driver.downlink = None;
         }
+        report.apply(now, engine, app);
     }
 
     pub fn tell(&mut self, app: AppId, message: Message) {

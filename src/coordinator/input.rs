@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use apportion_engine::conf::ProfileRequest;
 use apportion_engine::model::{Event, Snapshot};
 use apportion_engine::output::{Message, ReleaseMode};
-use apportion_engine::reasons::{LaunchError, Notice, Refusal};
+use apportion_engine::reasons::{EndReason, LaunchError, Notice, Refusal};
 use apportion_engine::{AppId, Arrival, ContainerId, Engine, ExecutorId, ProfileId, Registration, Time};
 use tokio::sync::{mpsc, oneshot};
 
@@ -40,6 +40,20 @@ pub enum Report {
     Goodbye,
 
     Disconnected,
+}
+
+impl Report {
+    pub fn apply(self, now: Time, engine: &mut Engine, app: AppId) {
+        match self {
+            Self::Profile(profile, request) => engine.handle_profile(now, app, profile, request),
+            Self::Events(events) => engine.handle_events(now, app, &events),
+            Self::Snapshot(snapshot) => engine.handle_snapshot(now, app, *snapshot),
+            Self::ReleaseAnswer { mode, accepted, declined } => engine.handle_release_answer(now, app, mode, &accepted, &declined),
+            Self::GrantApplied(generation) => engine.handle_grant_applied(now, app, generation),
+            Self::Goodbye => engine.handle_end(now, app, EndReason::Finished),
+            Self::Disconnected => engine.handle_disconnect(now, app),
+        }
+    }
 }
 
 type Task = Box<dyn FnOnce(Time, &mut Engine) + Send>;

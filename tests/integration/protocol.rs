@@ -17,7 +17,7 @@ use tonic_reflection::pb::v1::{ServerReflectionRequest, server_reflection_reques
 use crate::support::database::{Database, on_both_databases};
 use crate::support::driver::{Driver, channel, fake_command, hello};
 use crate::support::service::Service;
-use crate::support::{assert_contains, failure, stdout, wait_until};
+use crate::support::{assert_contains, failure, processes_in, stdout, wait_until};
 
 on_both_databases!(executors_outlive_a_killed_coordinator_and_the_next_one_adopts_them);
 
@@ -152,7 +152,7 @@ async fn a_malformed_message_ends_that_stream_alone() {
 async fn executors_outlive_a_killed_coordinator_and_the_next_one_adopts_them(database: Database) {
     let mut service = Service::start(&format!("{}{THREE}", database.setting()));
     Driver::connect(&service, hello("first", 2)).await.granted(2).await;
-    wait_until("two executors run", || service.executor_processes().len() == 2);
+    wait_until("two executors run", || processes_in(service.home(), "/bin/sleep").len() == 2);
     let pids = service.executor_processes();
 
     service.stop(Signal::KILL);

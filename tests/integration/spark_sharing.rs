@@ -99,7 +99,7 @@ fn a_lowered_cap_kills_a_task_after_the_grace_period_without_counting_it_as_fail
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn an_executor_that_was_cordoned_for_a_guarantee_that_went_away_works_again() {
+async fn an_executor_whose_shuffle_cannot_move_works_on_while_a_guarantee_waits() {
     for version in [3, 4] {
         let Some(spark) = Spark::find(version, Mode::Managed) else { return };
         let tenants = "[[tenants]]\nname = \"default\"\ngrace_period = \"1s\"\n[[tenants]]\nname = \"owner\"\nguaranteed = { executors = 1 }";
@@ -108,10 +108,9 @@ async fn an_executor_that_was_cordoned_for_a_guarantee_that_went_away_works_agai
         wait_until("it reads its shuffle", || job.log().matches("Finished task").count() >= 2);
 
         let owner = Driver::connect(&cluster.service, attached("owner", "owner", 1)).await;
-        wait_until("it is cordoned and idle", || {
-            count(&cluster.service, "batch", "tasks", "running") == 0
-                && count(&cluster.service, "batch", "executors", "leaving") == 1
-        });
+        wait_until("it is to leave", || count(&cluster.service, "batch", "executors", "leaving") == 1);
+        let finished = job.log().matches("Finished task").count();
+        wait_until("it works on meanwhile", || job.log().matches("Finished task").count() >= finished + 2);
         job.tell("hurry");
         owner.send(Up::Goodbye(Default::default())).await;
         let log = job.succeed();

@@ -60,6 +60,9 @@ async fn a_token_acts_for_its_own_tenants_and_user_only() {
     assert_eq!(column(&service.status(), "applications", "user"), json!(["u1", "root"]));
     assert_eq!(column(&status_as(&service, &lab), "tenants", "name"), json!(["lab", "lab/a"]));
     assert_eq!(column(&status_as(&service, &viewer), "applications", "name"), json!(["relayed"]));
+    let metrics = service.get("/metrics", Some(&lab));
+    assert!(metrics.contains("lab/a") && !metrics.contains("etl"), "{metrics}");
+    assert_contains(&service.get("/metrics", None), "401 Unauthorized");
     for call in ["token list", "token create --role admin --user u1", "token revoke x", "config reload"] {
         let output = service.command([]).args(call.split(' ')).env("APPORTION_TOKEN", &lab).output().unwrap();
         assert_contains(&failure(&output), "this needs an admin token");

@@ -104,6 +104,15 @@ def busy():
         report(tasks_finished=sc.parallelize(range(2), 2).map(task).sum())
 
 
+def shuffle_until_told(count):
+    with SparkContext() as sc:
+        wait_until(lambda: executors(sc) == int(count))
+        while not lines_told():
+            pairs = sc.parallelize(range(100), 4).map(lambda n: time.sleep(0.01) or (n % 2, n))
+            assert sorted(pairs.reduceByKey(lambda a, b: a + b, 2).values().collect()) == [2450, 2500]
+            report(round=True)
+
+
 def try_settings(cases_file):
     errors = []
     with open(cases_file) as file:

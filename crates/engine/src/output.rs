@@ -101,6 +101,6 @@ pub enum ReleaseMode {
     Migrate,
     /// At once. Its tasks do not count as failed.
     Kill,
-    /// Lifts a cordon from an executor whose data has nowhere to go.
+    /// Lifts a cordon from an executor whose data has nowhere to go. Another cordon may follow.
     Resume,
 }

@@ -32,7 +32,7 @@ impl Cluster for Network {
     }
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn it_conforms() {
     let Some(network) = Network::create() else { return };
     conforms(&network).await;
@@ -52,7 +52,7 @@ fn with(mut hello: Hello, settings: &[(&str, &str)]) -> Hello {
     hello
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn passing_the_memory_limit_is_named_as_such() {
     let Some(network) = Network::create() else { return };
     let service = serve(&network);
@@ -64,7 +64,7 @@ async fn passing_the_memory_limit_is_named_as_such() {
     assert!(lost.caused_by_application);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn no_setting_of_a_drivers_gets_another_image_a_mount_or_a_privilege() {
     let Some(network) = Network::create() else { return };
     let service = serve(&network);

@@ -83,7 +83,7 @@ fn wait_until_all_is_gone(plane: &ControlPlane, service: &Service) {
     });
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_pod_asks_for_what_is_charged_and_an_eviction_drains_it_at_no_cost_to_the_application() {
     let Some(plane) = ControlPlane::start() else { return };
     let (_kubelet, service) = (Kubelet::start(&plane), Service::start(&plane.coordinator_config("")));
@@ -130,7 +130,7 @@ fn creates(plane: &ControlPlane, code: u16) -> u32 {
     counts.map(|line| line.rsplit(' ').next().unwrap().parse::<u32>().unwrap()).sum()
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_full_quota_slows_one_tenant_alone_and_a_missing_permission_is_named() {
     let Some(plane) = ControlPlane::start() else { return };
     plane.kubectl("-n team-a create quota small --hard=pods=2");
@@ -175,7 +175,7 @@ async fn a_full_quota_slows_one_tenant_alone_and_a_missing_permission_is_named()
     );
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn pending_pods_are_bounded_say_why_they_wait_and_are_cancelled_when_demand_ends() {
     let Some(plane) = ControlPlane::start() else { return };
     let service = Service::start(&plane.coordinator_config("max_pending = 30\npending_timeout = \"2s\""));
@@ -201,7 +201,7 @@ async fn pending_pods_are_bounded_say_why_they_wait_and_are_cancelled_when_deman
     assert_eq!(creates(&plane, 201), 30);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn nothing_is_lost_or_doubled_by_an_api_server_restart_and_a_vanished_drivers_pods_go() {
     let Some(mut plane) = ControlPlane::start() else { return };
     let mut service = Service::start(&plane.coordinator_config("orphan_timeout = \"5s\""));
@@ -229,7 +229,7 @@ async fn nothing_is_lost_or_doubled_by_an_api_server_restart_and_a_vanished_driv
     wait_until_all_is_gone(&plane, &service);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_throttled_call_waits_as_long_as_the_server_says() {
     let arrivals = Arc::new(Mutex::new(Vec::new()));
     let seen = Arc::clone(&arrivals);

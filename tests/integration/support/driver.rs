@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use apportion::cluster::{ContainerSpec, Template};
-use apportion_client::{Channel, Coordinator};
+use apportion_client::{Channel, Coordinator, SessionOptions, run_session};
 use apportion_engine::output::Launch;
 use apportion_engine::{AppId, ContainerId, ExecutorId, ProfileId, Shape};
 use apportion_proto::driver_service_client::DriverServiceClient;
@@ -167,4 +167,23 @@ impl Driver {
         while self.next().await?.is_some() {}
         Ok(())
     }
+}
+
+/// Starts an application through the real client, and says whether it got an executor in time.
+#[tokio::main(flavor = "current_thread")]
+pub async fn is_granted_within(patience: Duration, addresses: &str, token: &str) -> bool {
+    let (coordinator, options) = (Coordinator::new(addresses, Some(token), None).unwrap(), SessionOptions { connect_timeout: patience, ..Default::default() });
+    let ((up, outgoing), (incoming, mut down)) = (mpsc::channel(1), mpsc::channel(16));
+    let session = run_session(coordinator, attached(&fastrand::u64(..).to_string(), "", 1), options, outgoing, incoming);
+    let granted = async move {
+        while let Some(message) = down.recv().await {
+            match message {
+                Down::Welcome(_) => up.send(Up::Snapshot(Box::default())).await.unwrap(),
+                Down::Grant(grant) if grant.executors[&0] == 1 => return true,
+                _ => {}
+            }
+        }
+        false
+    };
+    tokio::join!(session, granted).1
 }

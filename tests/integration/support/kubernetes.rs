@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -38,7 +37,8 @@ impl ControlPlane {
         let (programs, folder) = (provided("APPORTION_TEST_KUBERNETES")?.into(), TempDir::new().unwrap());
         let (ports, admin_token) = ([(); 3].map(|()| free_port()), fastrand::u128(..).to_string());
         let mut plane = Self { api_server: None, daemons: Vec::new(), programs, ports, admin_token, folder };
-        plane.write("accounts.key", &rcgen::KeyPair::generate().unwrap().serialize_pem());
+        let key = rcgen::KeyPair::generate().unwrap();
+ plane.write("accounts.key", &(key.serialize_pem() + &key.public_key_pem()));
         plane.write("tokens.csv", &format!("{},admin,1,system:masters\n", plane.admin_token));
         plane.write_kubeconfig("admin.json", &plane.admin_token);
 
@@ -91,7 +91,7 @@ impl ControlPlane {
     }
 
     pub fn kill_api_server(&mut self) {
-        self.api_server.take().inspect(|server| server.signal(Signal::KILL));
+        self.api_server.take().iter_mut().for_each(Running::kill);
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -155,7 +155,7 @@ impl ControlPlane {
 impl Drop for ControlPlane {
     fn drop(&mut self) {
         self.kill_api_server();
-        self.daemons.iter().for_each(|daemon| daemon.signal(Signal::KILL));
+        self.daemons.iter_mut().for_each(Running::kill);
     }
 }
 

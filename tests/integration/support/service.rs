@@ -8,12 +8,12 @@ use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Running, apportion, http_get, processes_in, signal, stdout, wait_until};
+use super::{Running, apportion, executors_in, http_get, processes_in, signal, stdout, wait_until};
 
 pub struct Service {
     process: Option<Running>,
     /// What follows the addresses in the `[server]` table.
-    config: String,
+    pub config: String,
     grpc: String,
     /// Set if its executors are in another coordinator's home.
     work_dir: Option<PathBuf>,
@@ -164,18 +164,13 @@ impl Service {
 
     /// The pids of the executors that really run, whoever started them.
     pub fn executor_processes(&self) -> Vec<i32> {
-        let mut pids = processes_in(self.home(), "CoarseGrainedExecutorBackend");
-        pids.extend(processes_in(self.home(), "/bin/sleep 600"));
-        // A JVM that is starting a Python worker has a twin for a moment.
-        let parent =
-            |pid| procfs::process::Process::new(pid).and_then(|process| process.stat()).map(|stat| stat.ppid);
-        pids.iter().copied().filter(|&pid| parent(pid).is_ok_and(|parent| !pids.contains(&parent))).collect()
+executors_in(self.home())
     }
 }
 
 impl Drop for Service {
     fn drop(&mut self) {
-        self.process = None;
+        self.process.take().iter_mut().for_each(Running::kill);
         // Executors outlive their coordinator, but not its test.
         processes_in(self.home(), "").into_iter().for_each(|pid| signal(pid, Signal::KILL));
         if std::thread::panicking() {

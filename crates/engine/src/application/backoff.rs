@@ -79,12 +79,12 @@ impl Backoff {
         }
     }
 
-    /// Why no launch may begin now, if that is so.
-    pub fn hold(&self, now: Time, starting: u32) -> Option<&str> {
-        self.pause
-            .as_ref()
-            .filter(|(until, _)| now < *until || starting > 0)
-            .map(|(_, reason)| reason.as_str())
+    /// Why no launch may begin now, if that is so. `newest` is when the newest one that is starting was requested.
+    pub fn hold(&self, now: Time, newest: impl FnOnce() -> Option<Time>) -> Option<&str> {
+        // Those that were accepted before a refusal say nothing of whether the next one will be.
+        let is_trying = || newest().is_some_and(|at| at >= self.failed_at || self.refusals == 0);
+        let (until, reason) = self.pause.as_ref()?;
+ (now < *until || is_trying()).then_some(reason)
     }
 
     pub fn deadline(&self, now: Time) -> Time {

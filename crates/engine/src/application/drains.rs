@@ -55,27 +55,43 @@ impl Application {
         if let Some(end) = self.migrations_end().filter(|&end| now < end) {
             return self.retry_release_at(end);
         }
-        let counts = || self.model.executors.counts();
-        if counts().all(|count| count.draining == 0) {
+        if self.model.executors.counts().all(|count| count.draining == 0) {
             return;
         }
+        self.let_stuck_drains_work(now);
         let needed = self.model.jobs.needed_shuffles();
         let (mut to_migrate, mut to_release) = (Vec::new(), Vec::new());
         for (id, executor) in
             self.model.executors.iter().filter(|(_, e)| e.status == Status::Draining && e.running == 0)
         {
             match self.last_steps.get(&id) {
-                Some((ReleaseMode::IfIdle | ReleaseMode::Kill, _)) => {}
+                Some((ReleaseMode::IfIdle | ReleaseMode::Kill | ReleaseMode::Resume, _)) => {}
                 None if self.can_migrate(executor) => to_migrate.push(id),
                 _ if self.model.holds_needed(executor, &needed) => {}
                 _ => to_release.push(id),
             }
         }
         // An executor that is about to stop would be chosen as a peer like any other.
-        if counts().all(|count| count.asked + count.released == 0) {
+        if self.model.executors.counts().all(|count| count.asked + count.released == 0) {
             self.ask_back(now, ReleaseMode::Migrate, sorted(to_migrate));
         }
         self.ask_back(now, ReleaseMode::IfIdle, sorted(to_release));
+    }
+
+    /// Cordoned, an executor whose data cannot move would only hold its job up until it was killed. So it works on,
+    /// though it still counts as leaving, and is cordoned again as soon as it could go.
+    fn let_stuck_drains_work(&mut self, now: Time) {
+        let stuck = self.stuck();
+        let freed: Vec<_> = self.on_notice().filter(|id| stuck.binary_search(id).is_err()).collect();
+        self.ask_back(now, ReleaseMode::Cordon, freed.clone());
+        self.last_steps.retain(|id, _| freed.binary_search(id).is_err());
+        let cordoned = stuck.into_iter().filter(|id| !self.last_steps.contains_key(id)).collect();
+        self.ask_back(now, ReleaseMode::Resume, cordoned);
+    }
+
+    /// Executors that count as leaving, and whose cordon has been lifted.
+    pub(super) fn on_notice(&self) -> impl Iterator<Item = ExecutorId> {
+        self.last_steps.iter().filter(|(_, step)| step.0 == ReleaseMode::Resume).map(|(&id, _)| id)
     }
 
     fn can_migrate(&self, executor: &Executor) -> bool {
@@ -85,7 +101,7 @@ impl Application {
             || (self.migration.cache && has_peer && executor.has_cache())
     }
 
-    /// Cordoned executors that hold needed data, and have nowhere to put it.
+    /// Leaving executors that hold needed data, and have nowhere to put it.
     pub fn stuck(&self) -> Vec<ExecutorId> {
         if self.link != Link::Connected || self.model.executors.counts().all(|count| count.draining == 0) {
             return Vec::new();
@@ -95,7 +111,7 @@ impl Application {
             .model
             .executors
             .iter()
-            .filter(|(id, e)| e.status == Status::Draining && !self.last_steps.contains_key(id));
+            .filter(|(id, e)| e.status == Status::Draining && self.last_steps.get(id).is_none_or(|step| step.0 == ReleaseMode::Resume));
         sorted(
             cordoned
                 .filter(|(id, _)| !self.containers.doomed.contains_key(id))

@@ -33,12 +33,12 @@ impl Application {
             return;
         }
         self.link = Link::Returning;
-        self.last_steps.clear();
         // Requests on the old connection will get no answer. The snapshot shows which ones took effect.
         let asked = self.model.executors.iter().filter(|(_, executor)| executor.status == Status::Asked);
-        for id in asked.map(|(id, _)| id).collect::<Vec<_>>() {
+        for id in asked.map(|(id, _)| id).chain(self.on_notice()).collect::<Vec<_>>() {
             self.model.set_status(id, Status::Active);
         }
+        self.last_steps.clear();
         for id in self.containers.ids_where(|container| container.is_starting()) {
             self.containers.change(id, |c| (c.phase, c.requested_at) = (Phase::Starting, cx.now));
         }
@@ -135,7 +135,7 @@ impl Application {
                 ReleaseMode::Cordon | ReleaseMode::Migrate => self.model.set_status(id, Status::Draining),
                 // It was made active when it was asked. Since then an older snapshot may have undone that.
                 ReleaseMode::Resume
-                    if self.model.executors.get(id).is_some_and(|e| e.status == Status::Draining) =>
+                    if self.model.executors.get(id).is_some_and(|e| e.status == Status::Draining) && !self.last_steps.contains_key(&id) =>
                 {
                     self.reactivate(id)
                 }

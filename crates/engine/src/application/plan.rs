@@ -75,12 +75,16 @@ impl Application {
             && self.supply(profile, pool) >= self.gang(profile)
     }
 
+    pub(super) fn backing_off<'a>(&self, now: Time, profile: ProfileId, pool: &'a Pool) -> Option<&'a str> {
+        let newest = || self.containers.starting(profile).next_back().map(|(_, container)| container.requested_at);
+        pool.backoff.hold(now, || if pool.promised > 0 { Some(Time::NEVER) } else { newest() })
+    }
+
     /// How many executors the pool asks for next: one, the rest of a gang, or none.
     pub(super) fn ask(&self, now: Time, profile: ProfileId, pool: &Pool) -> u32 {
         let supply = self.supply(profile, pool);
-        let held_back =
-            pool.backoff.hold(now, self.containers.starting_count(profile) + pool.promised).is_some();
-        if !self.may_ask()
+        let held_back = self.backing_off(now, profile, pool).is_some();
+if !self.may_ask()
             || held_back
             || self.has_too_many_pending(profile, pool)
             || supply >= self.wanted(profile)

@@ -30,7 +30,7 @@ impl Application {
                 if supply >= self.wanted(profile) {
                     return None;
                 }
-                if let Some(reason) = pool.backoff.hold(now, self.containers.starting_count(profile)) {
+                if let Some(reason) = self.backing_off(now, profile, pool) {
                     return Some(Wait::Backoff(reason.to_owned()));
                 }
                 if self.has_too_many_pending(profile, pool) {

@@ -97,7 +97,7 @@ impl Engine {
     }
 
     /// A guarantee may cordon executors that only a kill can remove, and then be met some other way. Nobody else
-    /// may kill for the room, so they go back to work.
+    /// may kill for the room, so they stay.
     fn resume_stuck_drains(&mut self, now: Time) {
         let stuck: BTreeMap<_, _> = self
             .apps

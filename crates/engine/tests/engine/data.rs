@@ -2,7 +2,7 @@
 
 use apportion_engine::model::Event;
 use apportion_engine::output::{Effect, Message};
-use apportion_engine::reasons::{ExitCause, Notice};
+use apportion_engine::reasons::Notice;
 use apportion_engine::*;
 
 use crate::driver::{Work, tasks};

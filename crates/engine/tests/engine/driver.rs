@@ -64,7 +64,9 @@ pub struct Driver {
     pub shapes: BTreeMap<ProfileId, Shape>,
     pub connected: bool,
     pub executors: BTreeMap<ExecutorId, SimExecutor>,
-    /// Events that the engine has not been given yet.
+    /// Executors that have registered, or never may.
+ pub decided: BTreeSet<ExecutorId>,
+ /// Events that the engine has not been given yet.
     pub events: Vec<Event>,
     /// Executors that the driver has let go, and that will exit.
     pub exiting: Vec<ExecutorId>,
@@ -131,6 +133,7 @@ impl Driver {
 
     pub fn register(&mut self, id: ExecutorId, profile: ProfileId) {
         let slots = self.shapes[&profile].cores;
+ self.decided.insert(id);
         self.executors.insert(id, SimExecutor { profile, slots, ..SimExecutor::default() });
         self.events.push(Event::ExecutorAdded(id, profile));
     }
@@ -244,6 +247,7 @@ impl Driver {
         let (accepted, declined): (Vec<_>, _) =
             release.executors.iter().partition(|&&id| release.mode != ReleaseMode::IfIdle || idle(id));
         self.grant.starting.retain(|id| !accepted.contains(id));
+ self.decided.extend(&accepted);
         for id in &accepted {
             let Some(executor) = self.executors.get_mut(id) else { continue };
             match release.mode {

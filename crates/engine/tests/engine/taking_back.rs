@@ -323,3 +323,14 @@ fn an_executor_that_a_guarantee_cordoned_and_then_did_not_need_goes_back_to_work
     world.pass_until_done(batch);
     assert_eq!((world.launches_of(batch).len(), world.driver(batch).lost_work), (1, false));
 }
+
+#[test]
+fn a_last_executor_whose_data_cannot_move_works_on_through_the_grace_period() {
+    let mut world = World::new([("executors", 1)], vec![tenant("batch", []), guaranteed("owner", 1)]);
+    let batch = world.run_in("batch", "", tasks(10, 5).writing(1));
+    world.pass(20);
+    let owner = world.run_in("owner", "", tasks(1, 1));
+
+    assert!(world.pass_until_done(owner) < Millis::from_secs(45), "the batch ended first, and nothing was killed");
+    assert!(world.driver(batch).is_done() && !world.driver(batch).lost_work);
+}

@@ -1,0 +1,84 @@
+//! The whole system under seeded faults, on a paused clock.
+//!
+//! The lease, the coordinator's task and the layers around the adapter are the production code. The database, the
+//! cluster manager, the network and the drivers are simulated, and the promises are checked on what they see.
+//!
+//! APPORTION_TEST_SEEDS=FIRST..END picks the seeds, and RUST_LOG=debug tells the story of each.
+
+mod cluster;
+mod coordinator;
+mod database;
+#[allow(unused, reason = "the engine's tests use the rest")]
+#[path = "../../../crates/engine/tests/engine/driver.rs"]
+mod driver;
+mod network;
+#[path = "../../../crates/engine/tests/engine/stored.rs"]
+mod stored;
+mod world;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use futures_util::future::{join3, join_all};
+use tokio::time::{sleep, timeout};
+use world::{FAULTS_LAST, Sim};
+
+/// Far longer than the jobs, and an orphan's timeout, take once the faults have stopped.
+const RECOVERY: Duration = Duration::from_secs(900);
+
+/// Returns how often each thing happened.
+fn run(seed: u64) -> BTreeMap<&'static str, u64> {
+    fastrand::seed(seed);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    runtime.block_on(async {
+        let sim = Sim::new();
+        let (coordinators, drivers) = sim.with(|world| (world.leaders.len(), world.applications.len()));
+        let everything = join3(
+            join_all((0..coordinators).map(|number| coordinator::live(&sim, number))),
+            join_all((0..drivers).map(|number| network::drive(&sim, number))),
+            sim.advance_for_ever(),
+        );
+        let nothing_is_left = async {
+            while !sim.with(|world| world.is_over()) {
+                sleep(Duration::from_secs(1)).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            (.., never) = everything => match never {},
+            over = timeout(FAULTS_LAST + RECOVERY, nothing_is_left) => assert!(over.is_ok(), "{}", sim.with(|world| world.leftovers())),
+        }
+        sim.with(|world| std::mem::take(&mut world.tally))
+    })
+}
+
+#[test]
+fn the_promises_hold_under_faults() {
+    let _ = tracing_subscriber::fmt().with_env_filter(std::env::var("RUST_LOG").unwrap_or("off".to_owned())).without_time().try_init();
+    let seeds = std::env::var("APPORTION_TEST_SEEDS").unwrap_or("0..300".to_owned());
+    let [first, end] = <[&str; 2]>::from(seeds.split_once("..").unwrap()).map(|seed| seed.parse::<u64>().unwrap());
+    let (next, total) = (AtomicU64::new(first), std::sync::Mutex::new(BTreeMap::<_, u64>::new()));
+    let work = || {
+        for seed in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&seed| seed < end) {
+            let Ok(tally) = std::panic::catch_unwind(|| run(seed)) else {
+                next.store(end, Ordering::Relaxed);
+                panic!("replay it with APPORTION_TEST_SEEDS={seed}..{}", seed + 1);
+            };
+            tally.into_iter().for_each(|(what, times)| *total.lock().unwrap().entry(what).or_default() += times);
+        }
+    };
+    std::thread::scope(|scope| (0..std::thread::available_parallelism().unwrap().get()).for_each(|_| drop(scope.spawn(work))));
+
+    let total = total.into_inner().unwrap();
+    println!("{total:#?}");
+    let faults = ["crash", "freeze", "lapse", "hidden commit", "unknown launch", "lost events", "repeated events", "cut", "migration"];
+    assert!(end - first < 300 || faults.iter().all(|fault| total.contains_key(fault)), "a kind of fault never happened");
+}
+
+#[test]
+fn a_seed_replays() {
+    for seed in 0..10 {
+        assert_eq!(run(seed), run(seed));
+    }
+}

@@ -1,0 +1,15 @@
+"""Writes a shuffle, and reads it slowly again and again until the file JOB_INPUT has something in it."""
+
+import operator
+import os
+import time
+
+from pyspark import SparkContext
+
+with SparkContext() as sc:
+    pairs = sc.parallelize(range(8), 8).flatMap(lambda _: time.sleep(4) or [(n, 1) for n in range(1000)])
+    sums = pairs.reduceByKey(operator.add, 8).values().mapPartitions(lambda values: time.sleep(1) or values)
+    totals = {sums.sum()}
+    while not os.path.getsize(os.environ["JOB_INPUT"]):
+        totals.add(sums.sum())
+    print("REPORT total", *totals)
