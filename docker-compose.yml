@@ -6,14 +6,13 @@ x-base: &base
 x-addresses: &addresses
   APPORTION_ADDRESS: coordinator-1:7450,coordinator-2:7450
 
+# One service builds each image, and the others use it.
 x-coordinator-image: &coordinator-image
-  context: .
-  dockerfile: deploy/docker/Dockerfile
-  target: coordinator
-  args: *base
+  image: ${APPORTION_DEMO:-apportion-demo}-coordinator
+  pull_policy: never
 
 x-coordinator: &coordinator
-  build: *coordinator-image
+  <<: *coordinator-image
   command: serve --config /etc/apportion.toml
   user: root # For Docker's socket, whose group differs between machines.
   environment:
@@ -31,11 +30,8 @@ x-coordinator: &coordinator
   stop_grace_period: 30s
 
 x-driver: &driver
-  build:
-    context: .
-    dockerfile: deploy/docker/Dockerfile
-    target: spark
-    args: *base
+  image: ${APPORTION_DEMO:-apportion-demo}-spark # Executors run in it too.
+  pull_policy: never
   entrypoint: /opt/jobs/run
   environment: *addresses
   init: true
@@ -55,6 +51,7 @@ services:
 
   coordinator-1:
     <<: *coordinator
+    build: { context: ., dockerfile: deploy/docker/Dockerfile, target: coordinator, args: *base }
     ports: ["127.0.0.1:${APPORTION_GRPC_PORT_1-7450}:7450", "127.0.0.1:${APPORTION_HTTP_PORT_1-7451}:7451"]
 
   coordinator-2:
@@ -62,7 +59,7 @@ services:
     ports: ["127.0.0.1:${APPORTION_GRPC_PORT_2-7452}:7450", "127.0.0.1:${APPORTION_HTTP_PORT_2-7453}:7451"]
 
   tokens:
-    build: *coordinator-image
+    <<: *coordinator-image
     entrypoint: /make-tokens
     user: root
     environment: *addresses
@@ -87,7 +84,7 @@ services:
 
   batch:
     <<: *driver
-    image: ${APPORTION_DEMO:-apportion-demo}-spark # Executors run in it too.
+    build: { context: ., dockerfile: deploy/docker/Dockerfile, target: spark, args: *base }
     command: batch
     volumes: ["batch-token:/token:ro"]
 

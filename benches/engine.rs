@@ -42,6 +42,10 @@ fn add_application(engine: &mut Engine, number: usize) -> AppId {
                 app,
                 &[Event::ExecutorAdded(launch.container.executor, launch.profile)],
             );
+            engine.handle_hosts(
+                app,
+                vec![(launch.container.executor, "worker-0001.cluster.internal".to_owned())],
+            );
         }
     }
     drop(engine.poll_output(Time(0)));

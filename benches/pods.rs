@@ -25,8 +25,15 @@ const CONCURRENCY: usize = 16;
 /// From the hello until the last launch is stored as done. Also returns one of the pods.
 async fn through_the_coordinator(plane: &ControlPlane, round: u32) -> (Duration, Pod) {
     let (database, config) = (Database::sqlite(), plane.coordinator_config("max_pending = 1000"));
-    let service = Service::start(&format!("{}{}", database.setting(), config.replace("executors = 40", "executors = 1000")));
-    let (start, driver) = (Instant::now(), Driver::connect(&service, Hello { tenant: "b".to_owned(), ..hello(&round.to_string(), PODS) }).await);
+    let service = Service::start(&format!(
+        "{}{}",
+        database.setting(),
+        config.replace("executors = 40", "executors = 1000")
+    ));
+    let (start, driver) = (
+        Instant::now(),
+        Driver::connect(&service, Hello { tenant: "b".to_owned(), ..hello(&round.to_string(), PODS) }).await,
+    );
     while database.number("SELECT COUNT(launched_at) FROM containers").await < PODS.into() {
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
@@ -41,8 +48,14 @@ async fn through_the_coordinator(plane: &ControlPlane, round: u32) -> (Duration,
 async fn bare(plane: &ControlPlane, model: &Pod) -> Duration {
     let pods = &Api::<Pod>::namespaced(client(plane.path("coordinator.json")).await, "team-b");
     let create = async |number| {
-        let metadata = ObjectMeta { name: Some(format!("bare-{number}")), labels: model.metadata.labels.clone(), ..Default::default() };
-        pods.create(&Default::default(), &Pod { metadata, spec: model.spec.clone(), status: None }).await.unwrap();
+        let metadata = ObjectMeta {
+            name: Some(format!("bare-{number}")),
+            labels: model.metadata.labels.clone(),
+            ..Default::default()
+        };
+        pods.create(&Default::default(), &Pod { metadata, spec: model.spec.clone(), status: None })
+            .await
+            .unwrap();
     };
     let start = Instant::now();
     stream::iter(0..PODS).for_each_concurrent(CONCURRENCY, create).await;

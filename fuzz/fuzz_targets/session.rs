@@ -64,6 +64,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             }
             assert!(containers.len() <= MAX);
         }
-        engine.application_statuses(now);
+        engine.explain(now, *app, |_| true);
     }
 });

@@ -26,6 +26,8 @@ CREATE TABLE tokens (
 
 CREATE TABLE applications (
     id BIGINT PRIMARY KEY,
+    spark_id TEXT NOT NULL,
+    name TEXT NOT NULL,
     tenant TEXT NOT NULL,
     user_name TEXT NOT NULL,
     -- JSON: who it is, and the settings that bear on allocation.
@@ -38,6 +40,18 @@ CREATE TABLE applications (
 );
 
 CREATE INDEX applications_by_closing ON applications (closed_at);
+CREATE INDEX applications_by_spark_id ON applications (spark_id);
+CREATE INDEX applications_by_name ON applications (name);
+
+CREATE TABLE stories (
+    application BIGINT PRIMARY KEY REFERENCES applications ON DELETE CASCADE,
+    -- JSON: its latest decisions, and its counts and executors over time.
+    story TEXT NOT NULL
+);
+
+CREATE TABLE paused_tenants (
+    tenant TEXT PRIMARY KEY
+);
 
 -- A row is the intent to launch, written before the cluster manager hears of it. An application's row with the
 -- highest executor lasts as long as the application's own, so that no id is used twice.

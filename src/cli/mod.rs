@@ -1,14 +1,17 @@
 //! The `apportion` command.
 
+mod actions;
 mod admin;
 mod config;
 mod decide;
+mod explain;
 mod output;
 mod queue;
 mod serve;
 mod status;
 mod submit;
 mod token;
+mod usage;
 
 use std::ffi::OsString;
 use std::io;
@@ -16,7 +19,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 pub use serve::allow_many_connections;
 
@@ -44,6 +47,9 @@ enum Command {
         /// Write off executors that were started by another adapter or on another machine. Only if they are gone for good
         #[arg(long)]
         abandon_executors: bool,
+        /// Log one JSON object a line
+        #[arg(long, env = "APPORTION_JSON_LOGS")]
+        json_logs: bool,
     },
     /// Run spark-submit under the coordinator, and exit with its status
     Submit {
@@ -64,7 +70,33 @@ enum Command {
         /// Print JSON instead of tables
         #[arg(long)]
         json: bool,
+        /// Show them again every two seconds
+        #[arg(long)]
+        watch: bool,
     },
+    /// Say why an application has the executors that it has
+    Explain {
+        /// Spark's application id, the coordinator's number, or a name
+        #[arg(value_name = "APP")]
+        application: String,
+        /// Print JSON instead of sentences
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show who used what
+    Usage(usage::Options),
+    /// Fail an application's jobs, and stop its executors
+    End {
+        /// Spark's application id, or the coordinator's number
+        #[arg(value_name = "APP")]
+        application: String,
+    },
+    /// Grant a tenant no more executors
+    Pause { tenant: String },
+    /// Undo a pause
+    Resume { tenant: String },
+    /// Move executors off a host, losing no work
+    Drain { host: String },
     /// Work with the configuration
     #[command(subcommand)]
     Config(config::Command),
@@ -76,6 +108,8 @@ enum Command {
         #[arg(value_name = "TRACE.jsonl")]
         trace: PathBuf,
     },
+    /// Print a script that completes this command in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn main() -> ExitCode {
@@ -98,14 +132,27 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command) -> Result<()> {
     match command {
-        Command::Serve { config, abandon_executors } => serve::run(config.as_deref(), abandon_executors),
+        Command::Serve { config, abandon_executors, json_logs } => {
+            serve::run(config.as_deref(), abandon_executors, json_logs)
+        }
         Command::Submit { tenant, arguments } => submit::run(tenant, arguments),
         Command::SparkJar { output } => {
             let jar = spark::plugin_jar(&Installation::find()?, &Home::find()?)?;
             std::fs::copy(jar, &output).with_context(|| format!("cannot write {}", output.display()))?;
             output::print(output.display())
         }
-        Command::Status { json } => status::run(json),
+        Command::Status { json, watch } => status::run(json, watch),
+        Command::Explain { application, json } => explain::run(application, json),
+        Command::Usage(options) => usage::run(options),
+        Command::End { application } => actions::end(application),
+        Command::Pause { tenant } => actions::pause(tenant, true),
+        Command::Resume { tenant } => actions::pause(tenant, false),
+        Command::Drain { host } => actions::drain(host),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "apportion", &mut script);
+            output::print(String::from_utf8(script)?)
+        }
         Command::Config(command) => config::run(command),
         Command::Token(command) => token::run(command),
         Command::Decide { trace } => decide::run(&trace),

@@ -11,10 +11,15 @@ pub fn print(text: impl Display) -> Result<()> {
     Ok(writeln!(io::stdout(), "{text}")?)
 }
 
-pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub fn table(
+    header: impl IntoIterator<Item: ToString>,
+    rows: impl IntoIterator<Item: IntoIterator<Item = String>>,
+) -> String {
     let mut table = Table::new();
-    table.load_style(comfy_table::presets::NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
+    table
+        .load_style(comfy_table::presets::NOTHING)
+        .set_header(header.into_iter().map(|name| name.to_string()));
+    table.add_rows(rows.into_iter().map(|row| row.into_iter().map(|cell| printable(&cell))));
     table.column_iter_mut().for_each(|column| {
         column.set_padding((0, 2));
     });
@@ -22,9 +27,15 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
 }
 
 /// Names come from users, and must not reach the terminal as escape sequences.
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     text.chars()
-        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() })
+        .map(|c| {
+            if c.is_control() || is_direction_mark(c) {
+                c.escape_default().to_string()
+            } else {
+                c.to_string()
+            }
+        })
         .collect()
 }
 
@@ -32,7 +43,19 @@ pub fn tenant_name(name: &str) -> String {
     if name.is_empty() { "(cluster)" } else { name }.to_owned()
 }
 
-/// `MODE_MANAGED` becomes `managed`.
-pub fn word(variant: &str, prefix: &str) -> String {
-    variant.trim_start_matches(prefix).to_lowercase()
+/// These can make a line read in another order than it is written.
+fn is_direction_mark(c: char) -> bool {
+    matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// JSON escapes the ASCII controls, but not those above them, which some terminals obey too.
+pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    let mut text = serde_json::to_string_pretty(value)?;
+    if !text.is_ascii() {
+        text = text
+            .chars()
+            .map(|c| if c.is_control() && c > '~' { format!("\\u{:04x}", u32::from(c)) } else { c.into() })
+            .collect();
+    }
+    print(text)
 }

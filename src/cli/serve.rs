@@ -1,26 +1,21 @@
 //! `apportion serve`.
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::path::Path;
 
 use anyhow::Result;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::EnvFilter;
 
 use crate::home::Home;
 
 #[tokio::main]
-pub async fn run(file: Option<&Path>, abandon_executors: bool) -> Result<()> {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info,sqlx=warn"));
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_target(false)
-        .with_ansi(io::stderr().is_terminal())
-        .with_writer(io::stderr)
-        .init();
-
+pub async fn run(file: Option<&Path>, abandon_executors: bool, json_logs: bool) -> Result<()> {
+    crate::telemetry::start_logging(json_logs);
+    // The OTLP client needs one. This fails only if one is installed already.
+    #[allow(deprecated, reason = "its successor needs a second crypto library, and two make kube panic")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     allow_many_connections()?;
 
     let shutdown = CancellationToken::new();

@@ -1,50 +1,68 @@
 //! `apportion status`.
 
-use std::collections::BTreeMap;
+use std::io::{IsTerminal, stdout};
+use std::time::Duration;
 
 use anyhow::Result;
-use apportion_engine::Amounts;
-use apportion_engine::units::Mib;
 use apportion_proto::{ApplicationStatus, GetStatusRequest, GetStatusResponse, TenantStatus};
 use serde_json::{Value, json};
 
-use super::admin;
-use super::output::{self, word};
+use super::{admin, output};
+use crate::prose::{self, use_of, word};
 
-pub fn run(json: bool) -> Result<()> {
-    let status = admin::call(async |client| client.get_status(GetStatusRequest {}).await)?;
-    if json { output::print(format!("{:#}", as_json(&status))) } else { output::print(as_tables(&status)) }
+const WATCH_EVERY: Duration = Duration::from_secs(2);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+
+pub fn run(json: bool, watch: bool) -> Result<()> {
+    loop {
+        let status = admin::call(async |client| client.get_status(GetStatusRequest {}).await);
+        if watch && stdout().is_terminal() {
+            output::print(CLEAR_SCREEN)?;
+        }
+        match status {
+            Ok(status) if json => output::print_json(&as_json(&status))?,
+            Ok(status) => output::print(as_tables(&status))?,
+            Err(error) if watch => eprintln!("apportion: {error:#}"),
+            Err(error) => return Err(error),
+        }
+        if !watch {
+            return Ok(());
+        }
+        std::thread::sleep(WATCH_EVERY);
+    }
 }
 
 fn state(app: &ApplicationStatus) -> String {
-    word(app.state().as_str_name(), "APPLICATION_STATE_")
+    word(app.state().as_str_name())
 }
 
 /// Not the protocol's JSON form, which leaves out zeros and quotes large numbers.
 fn as_json(status: &GetStatusResponse) -> Value {
-    let tenant = |tenant: &TenantStatus| json!({ "name": tenant.name, "used": tenant.used, "guaranteed": tenant.guaranteed, "max": tenant.max });
-    let application = |app: &ApplicationStatus| {
-        json!({
-            "number": app.application,
-            "id": app.application_id,
-            "name": app.name,
-            "user": app.user,
-            "tenant": app.tenant,
-            "mode": word(app.mode().as_str_name(), "MODE_"),
-            "state": state(app),
-            "priority": app.priority,
-            "tasks": { "pending": app.pending_tasks, "running": app.running_tasks },
-            "executors": { "wanted": app.wanted, "starting": app.starting, "running": app.running, "leaving": app.leaving },
-            "charged": app.charged,
-            "wait": app.wait.as_ref().map(|wait| {
-                json!({ "reason": word(wait.reason().as_str_name(), "WAIT_REASON_"), "message": wait.message })
-            }),
-        })
+    let tenant = |tenant: &TenantStatus| {
+        let TenantStatus { name, used, guaranteed, max, paused } = tenant;
+        json!({ "name": name, "used": used, "guaranteed": guaranteed, "max": max, "paused": paused })
     };
     json!({
         "cluster": status.cluster.as_ref().map(tenant),
         "tenants": status.tenants.iter().map(tenant).collect::<Vec<_>>(),
-        "applications": status.applications.iter().map(application).collect::<Vec<_>>(),
+        "applications": status.applications.iter().map(application_json).collect::<Vec<_>>(),
+    })
+}
+
+pub fn application_json(app: &ApplicationStatus) -> Value {
+    json!({
+        "number": app.application,
+        "id": app.application_id,
+        "name": app.name,
+        "user": app.user,
+        "tenant": app.tenant,
+        "mode": word(app.mode().as_str_name()),
+        "state": state(app),
+        "priority": app.priority,
+        "tasks": { "pending": app.pending_tasks, "running": app.running_tasks },
+        "executors": { "wanted": app.wanted, "starting": app.starting, "running": app.running, "leaving": app.leaving },
+        "charged": app.charged,
+        "wait": app.wait.as_ref().map(|wait| json!({ "reason": word(wait.reason().as_str_name()), "message": wait.message })),
     })
 }
 
@@ -55,15 +73,15 @@ fn as_tables(status: &GetStatusResponse) -> String {
         let others: Vec<_> = others.map(|name| format!("{name} {}", use_of(tenant, name))).collect();
         let [executors, cores, memory] = ["executors", "cores", "memory"].map(|name| use_of(tenant, name));
         [
-            output::tenant_name(&tenant.name),
+            "  ".repeat(prose::depth(tenant)) + &prose::label(tenant),
             executors,
             cores,
             memory,
             others.join(", "),
-            Amounts(tenant.guaranteed.clone()).to_string(),
+            prose::use_of_guarantee(tenant),
         ]
     });
-    let tenants = output::table(["TENANT", "EXECUTORS", "CORES", "MEMORY", "OTHER", "GUARANTEED"], tenants);
+    let tenants = output::table(["TENANT", "EXECUTORS", "CORES", "MEMORY", "OTHER", "GUARANTEE"], tenants);
     if status.applications.is_empty() {
         return format!("{tenants}\n\nNo applications.");
     }
@@ -98,14 +116,4 @@ fn as_tables(status: &GetStatusResponse) -> String {
         "WAITS BECAUSE",
     ];
     format!("{tenants}\n\n{}", output::table(header, applications))
-}
-
-/// Such as `3/40`, or `3` where there is no cap.
-fn use_of(tenant: &TenantStatus, resource: &str) -> String {
-    let show = |amounts: &BTreeMap<String, u64>| {
-        amounts
-            .get(resource)
-            .map(|&amount| if resource == "memory" { Mib(amount).to_string() } else { amount.to_string() })
-    };
-    [show(&tenant.used), show(&tenant.max)].into_iter().flatten().collect::<Vec<_>>().join("/")
 }

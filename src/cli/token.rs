@@ -54,7 +54,7 @@ pub fn run(command: Command) -> Result<()> {
         Command::List => {
             let tokens = admin::call(async |client| client.list_tokens(ListTokensRequest {}).await)?.tokens;
             let rows = tokens.into_iter().map(|token| {
-                let role = output::word(token.role().as_str_name(), "ROLE_");
+                let role = crate::prose::word(token.role().as_str_name());
                 let tenants =
                     if token.tenants.is_empty() { "(all)".to_owned() } else { token.tenants.join(", ") };
                 [token.id, role, token.user, if token.gateway { "yes" } else { "no" }.to_owned(), tenants]

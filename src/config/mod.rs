@@ -50,10 +50,10 @@ impl Config {
     }
 
     pub fn parse(text: &str) -> Result<Self> {
- Self::validate(file::read(text)?, false)
-}
+        Self::validate(file::read(text)?, false)
+    }
 
-pub fn database(&self, home: &Home) -> Location {
+    pub fn database(&self, home: &Home) -> Location {
         self.database.clone().unwrap_or_else(|| Location::Sqlite(home.database()))
     }
 

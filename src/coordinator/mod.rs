@@ -19,16 +19,17 @@ pub use clock::Clock;
 pub use containers::Containers;
 use containers::Order;
 use drivers::Drivers;
-use futures_util::future::{Fuse, FusedFuture, FutureExt};
+use futures_util::future::{Fuse, FusedFuture, FutureExt, TryFutureExt};
 pub use input::{Connection, Downlink, Handle, Input, Report, Stopped};
 pub use lease::{Candidate, Lease, NotLeading};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 pub use turns::{Turn, Turns};
 
 use crate::cluster::ContainerSpec;
 use crate::store::StoreError;
+use crate::telemetry::Observer;
 
 const QUEUE: usize = 1024;
 const COMMIT_RETRY: Duration = Duration::from_millis(250);
@@ -43,17 +44,29 @@ pub struct Coordinator {
     inputs: mpsc::Receiver<Input>,
     handle: Handle,
     drivers: Drivers,
+    observer: Observer,
+    /// Those that wait for the next commit.
+    syncs: Vec<oneshot::Sender<()>>,
     /// `None` without an adapter.
     orders: Option<mpsc::UnboundedSender<Order>>,
 }
 
 impl Coordinator {
     /// `engine` has been given what the store holds.
-    pub fn new(engine: Engine, clock: Clock) -> (Self, Handle) {
+    pub fn new(engine: Engine, clock: Clock, observer: Observer) -> (Self, Handle) {
         let (sender, inputs) = mpsc::channel(QUEUE);
         let handle = Handle::new(sender);
         (
-            Self { engine, clock, inputs, handle: handle.clone(), drivers: Drivers::default(), orders: None },
+            Self {
+                engine,
+                clock,
+                inputs,
+                handle: handle.clone(),
+                drivers: Drivers::default(),
+                observer,
+                syncs: Vec::new(),
+                orders: None,
+            },
             handle,
         )
     }
@@ -84,25 +97,33 @@ impl Coordinator {
     async fn decide(&mut self, lease: &Lease, shutdown: &CancellationToken) -> Result<(), StoreError> {
         let (mut under_way, mut commits) = (pin!(Fuse::terminated()), 0);
         let mut shutting_down = pin!(shutdown.cancelled().fuse());
-        let mut inputs = Vec::with_capacity(QUEUE);
+        let (mut inputs, mut committing_since) = (Vec::with_capacity(QUEUE), Instant::now());
         loop {
             if under_way.is_terminated() {
-                let output = self.engine.poll_output(self.clock.now());
+                let (output, syncs) =
+                    (self.engine.poll_output(self.clock.now()), std::mem::take(&mut self.syncs));
+                let answer = move || syncs.into_iter().for_each(|sync| sync.send(()).unwrap_or_default());
+                self.observer.observe(&self.engine, &output.milestones);
                 if output.records.is_empty() {
+                    answer();
                     self.carry_out(output.effects);
                     if shutting_down.is_terminated() && !self.engine.is_winding_down() {
                         return Ok(());
                     }
                 } else {
                     commits += 1;
-                    under_way.set(commit(lease, commits, output).fuse());
+                    under_way.set(commit(lease, commits, output).inspect_ok(|_| answer()).fuse());
+                    committing_since = Instant::now();
                 }
             }
             let deadline = self.engine.poll_deadline();
             tokio::select! {
                 biased;
                 () = &mut shutting_down => {}
-                effects = &mut under_way => self.carry_out(effects?),
+                effects = &mut under_way => {
+                    self.observer.note_commit(committing_since.elapsed());
+                    self.carry_out(effects?);
+                }
                 () = self.clock.sleep_until(deadline) => self.engine.handle_deadline(self.clock.now()),
                 _ = self.inputs.recv_many(&mut inputs, QUEUE) => {
                     let now = self.clock.now();
@@ -125,6 +146,7 @@ impl Coordinator {
             Input::Listing { as_of, containers } => engine.handle_listing(now, as_of, &containers),
             Input::CleanedUp(app) => engine.handle_cleaned_up(now, app),
             Input::Run(task) => task(now, engine),
+            Input::Sync(reply) => self.syncs.push(reply),
         }
     }
 
@@ -143,7 +165,10 @@ impl Coordinator {
                     self.engine.handle_cleaned_up(self.clock.now(), app)
                 }
                 Effect::CleanUp(app) => self.order(Order::CleanUp(app)),
-                Effect::Forget(app) => self.drivers.forget(app),
+                Effect::Forget(app) => {
+                    self.drivers.forget(app);
+                    self.observer.forget(self.clock.now(), app);
+                }
             }
         }
     }
@@ -181,7 +206,8 @@ fn log(record: &Record) {
         Record::Requested(launch) => {
             tracing::info!(app = %launch.container.app, executor = %launch.container.executor, "launching");
         }
-        Record::Launched(_) | Record::Closed(_) | Record::Used(_) => {}
+        Record::Launched(_) | Record::Closed(_) | Record::Used(_) | Record::Story(..) => {}
+        Record::Paused { tenant, paused } => tracing::info!(tenant, paused, "pause changed"),
         Record::Gone(container, exit) => {
             tracing::info!(app = %container.app, executor = %container.executor, reason = exit.message, "executor gone");
         }

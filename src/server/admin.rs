@@ -2,19 +2,15 @@
 
 use std::sync::Arc;
 
-use apportion_engine::status::{ApplicationStatus, State, TenantStatus};
+use apportion_engine::reasons::EndReason;
 use apportion_proto::admin_service_server::AdminService;
-use apportion_proto::{
-    self as proto, ApplicationState, CreateTokenRequest, CreateTokenResponse, GetStatusRequest,
-    GetStatusResponse, ListTokensRequest, ListTokensResponse, Loss, ReloadConfigRequest,
-    ReloadConfigResponse, RevokeTokenRequest, RevokeTokenResponse,
-};
+use apportion_proto::*;
 use tonic::{Request, Response, Status};
 
 use super::auth::Caller;
-use super::downstream;
 use super::leadership::Term;
 use super::live_config::LiveConfig;
+use super::reports::{application, is_named};
 
 pub struct Admin {
     pub config: Arc<LiveConfig>,
@@ -29,21 +25,61 @@ fn from_admin<T>(request: Request<T>) -> Result<T, Status> {
 #[tonic::async_trait]
 impl AdminService for Admin {
     async fn get_status(&self, request: Request<GetStatusRequest>) -> Answer<GetStatusResponse> {
-        let (caller, term) = (Caller::of(&request)?, Term::of(&request)?);
-        let read = term
+        Term::of(&request)?.status(Caller::of(&request)?.sight()).await.map(Response::new)
+    }
+
+    async fn explain(&self, request: Request<ExplainRequest>) -> Answer<ExplainResponse> {
+        Ok(Response::new(
+            Term::of(&request)?
+                .explain(Caller::of(&request)?.sight(), &request.get_ref().application)
+                .await?
+                .0,
+        ))
+    }
+
+    async fn get_usage(&self, request: Request<GetUsageRequest>) -> Answer<GetUsageResponse> {
+        Term::of(&request)?
+            .usage(Caller::of(&request)?.sight(), request.into_inner())
+            .await
+            .map(Response::new)
+    }
+
+    async fn end_application(
+        &self,
+        request: Request<EndApplicationRequest>,
+    ) -> Answer<EndApplicationResponse> {
+        let (term, key) = (Term::of(&request)?, from_admin(request)?.application);
+        let end = term.coordinator.durably(move |now, engine| {
+            match engine.find(|id, who| is_named(key.trim(), id, who))[..] {
+                [app] => {
+                    engine.handle_end(now, app, EndReason::ByAdministrator);
+                    Ok(Response::new(EndApplicationResponse {}))
+                }
+                [] => Err(Status::not_found(format!("no running application has the id or number {key:?}"))),
+                _ => Err(Status::failed_precondition(format!(
+                    "{key:?} names several applications: give a number from `apportion status --json`"
+                ))),
+            }
+        });
+        end.await?
+    }
+
+    async fn pause_tenant(&self, request: Request<PauseTenantRequest>) -> Answer<PauseTenantResponse> {
+        let (term, PauseTenantRequest { tenant, paused }) = (Term::of(&request)?, from_admin(request)?);
+        let unknown = Status::not_found(format!("no tenant {tenant:?} is configured"));
+        let exists = term
             .coordinator
-            .with_engine(|now, engine| (engine.tenant_statuses(), engine.application_statuses(now)));
-        let (tenants, applications) = read.await?;
-        let mut tenants = tenants.into_iter().map(tenant);
-        Ok(Response::new(GetStatusResponse {
-            cluster: tenants.next(),
-            tenants: tenants.filter(|tenant| caller.covers(&tenant.name)).collect(),
-            applications: applications
-                .into_iter()
-                .filter(|app| caller.covers(&app.tenant))
-                .map(application)
-                .collect(),
-        }))
+            .durably(move |now, engine| engine.handle_pause(now, tenant.trim(), paused))
+            .await?;
+        exists.then(|| Response::new(PauseTenantResponse {})).ok_or(unknown)
+    }
+
+    async fn drain_host(&self, request: Request<DrainHostRequest>) -> Answer<DrainHostResponse> {
+        let (term, host) = (Term::of(&request)?, from_admin(request)?.host);
+        tracing::info!(host, "draining a host");
+        let executors =
+            term.coordinator.durably(move |now, engine| engine.handle_drain_host(now, host.trim())).await?;
+        Ok(Response::new(DrainHostResponse { executors: executors as u32 }))
     }
 
     async fn reload_config(&self, request: Request<ReloadConfigRequest>) -> Answer<ReloadConfigResponse> {
@@ -72,42 +108,5 @@ impl AdminService for Admin {
             .revoke(&from_admin(request)?.id, &term.coordinator)
             .await
             .map(|()| Response::new(RevokeTokenResponse {}))
-    }
-}
-
-fn tenant(status: TenantStatus) -> proto::TenantStatus {
-    proto::TenantStatus {
-        name: status.name,
-        used: status.used.0,
-        guaranteed: status.guaranteed.0,
-        max: status.max.0,
-    }
-}
-
-fn application(status: ApplicationStatus) -> proto::ApplicationStatus {
-    let state = match status.state {
-        State::Queued => ApplicationState::Queued,
-        State::Admitted => ApplicationState::Admitted,
-        State::Running => ApplicationState::Running,
-        State::Absent => ApplicationState::Absent,
-        State::Ending => ApplicationState::Ending,
-    };
-    proto::ApplicationStatus {
-        application: status.id.0,
-        application_id: status.spark_id,
-        name: status.name,
-        user: status.user,
-        tenant: status.tenant,
-        mode: downstream::mode(status.mode).into(),
-        state: state.into(),
-        priority: status.priority,
-        pending_tasks: status.pending_tasks,
-        running_tasks: status.running_tasks,
-        wanted: status.wanted,
-        starting: status.starting,
-        running: status.running,
-        leaving: status.leaving,
-        charged: status.charged.0,
-        wait: status.wait.as_ref().map(downstream::wait),
     }
 }

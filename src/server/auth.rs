@@ -50,16 +50,49 @@ impl Caller {
         self.is_admin().then_some(()).ok_or_else(|| Status::permission_denied("this needs an admin token"))
     }
 
+    pub fn sight(&self) -> Sight {
+        Sight(self.rights.tenants.as_slice().into())
+    }
+
+    fn spend_a_call(self: Arc<Self>) -> Result<Arc<Self>, Status> {
+        let allowed = self.calls.lock().unwrap_or_else(PoisonError::into_inner).allows_one_more();
+        allowed.then_some(self).ok_or_else(|| {
+            Status::resource_exhausted(
+                "the token makes more calls than server.limits.calls_per_second allows",
+            )
+        })
+    }
+}
+
+/// The tenants that someone acts for. By default, all.
+#[derive(Clone, Default)]
+pub struct Sight(Arc<[String]>);
+
+impl Sight {
     /// A token for a tenant covers the tenants below it too.
     pub fn covers(&self, tenant: &str) -> bool {
-        let own = &self.rights.tenants;
-        own.is_empty() || path_up(tenant).any(|name| own.iter().any(|own| own == name))
+        self.0.is_empty() || path_up(tenant).any(|name| self.0.iter().any(|own| own == name))
     }
+}
+
+/// What a browser keeps in place of a token. Browsers show a cookie to every port of a host, so it opens only pages.
+pub fn page_key(token_hash: &str) -> String {
+    secret::hash(&format!("pages {token_hash}"))
 }
 
 /// The valid tokens, by hash. Comparing hashes tells a caller nothing by its timing.
 #[derive(Clone, Default)]
-pub struct Tokens(Arc<RwLock<HashMap<String, Arc<Caller>>>>);
+pub struct Tokens(Arc<RwLock<HashMap<Key, Arc<Caller>>>>);
+
+#[derive(PartialEq, Eq, Hash)]
+enum Key {
+    Token(String),
+    Pages(String),
+}
+
+fn keys(token_hash: &str) -> [Key; 2] {
+    [Key::Token(token_hash.to_owned()), Key::Pages(secret::hash(&page_key(token_hash)))]
+}
 
 impl Tokens {
     pub fn add(&self, token: StoredToken, limits: &Service) {
@@ -70,13 +103,15 @@ impl Tokens {
             streams: Arc::new(Semaphore::new(limits.streams_per_token as usize)),
             calls: Mutex::new(Rate::new(limits.calls_per_second)),
         });
-        self.0.write().unwrap_or_else(PoisonError::into_inner).insert(token.hash, caller);
+        self.0
+            .write()
+            .unwrap_or_else(PoisonError::into_inner)
+            .extend(keys(&token.hash).map(|key| (key, Arc::clone(&caller))));
     }
 
     pub fn revoke(&self, hash: &str) {
-        if let Some(caller) = self.0.write().unwrap_or_else(PoisonError::into_inner).remove(hash) {
-            caller.revoked.cancel();
-        }
+        let mut valid = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        keys(hash).iter().filter_map(|key| valid.remove(key)).for_each(|caller| caller.revoked.cancel());
     }
 
     pub fn ids(&self) -> BTreeSet<String> {
@@ -94,14 +129,15 @@ impl Tokens {
             .and_then(|header| header.split_once(' '))
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
         let missing = || Status::unauthenticated("the call has no \"authorization: Bearer TOKEN\" header");
-        let hash = secret::hash(bearer.ok_or_else(missing)?.1.trim());
-        let caller = self.0.read().unwrap_or_else(PoisonError::into_inner).get(&hash).cloned();
-        let caller = caller.ok_or_else(|| Status::unauthenticated("the token is not valid"))?;
-        if !caller.calls.lock().unwrap_or_else(PoisonError::into_inner).allows_one_more() {
-            return Err(Status::resource_exhausted(
-                "the token makes more calls than server.limits.calls_per_second allows",
-            ));
-        }
-        Ok(caller)
+        self.find(&Key::Token(secret::hash(bearer.ok_or_else(missing)?.1.trim())))
+    }
+
+    pub fn admit_to_pages(&self, page_key: &str) -> Result<Arc<Caller>, Status> {
+        self.find(&Key::Pages(secret::hash(page_key)))
+    }
+
+    fn find(&self, key: &Key) -> Result<Arc<Caller>, Status> {
+        let caller = self.0.read().unwrap_or_else(PoisonError::into_inner).get(key).cloned();
+        caller.ok_or_else(|| Status::unauthenticated("the token is not valid"))?.spend_a_call()
     }
 }

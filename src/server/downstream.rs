@@ -74,6 +74,7 @@ pub fn wait(wait: &Wait) -> proto::Wait {
         Wait::Blocked(_) => WaitReason::Blocked,
         Wait::TooManyPending(_) => WaitReason::TooManyPending,
         Wait::DriverAbsent => WaitReason::DriverAbsent,
+        Wait::Paused(_) => WaitReason::Paused,
     };
     proto::Wait { reason: reason.into(), message: wait.to_string() }
 }

@@ -1,4 +1,7 @@
-//! The HTTP listener: probes, and metrics.
+//! The HTTP listener: probes, metrics and the dashboard.
+
+use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::extract::State;
@@ -7,60 +10,86 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use axum::routing::get;
 use tokio::net::TcpListener;
+use tonic::transport::server::TcpIncoming;
 use tonic::{Code, Status};
 
-use super::leadership::{self, Role, Roles};
-use super::metrics;
-use crate::coordinator::NotLeading;
+use super::auth::Sight;
+use super::leadership::{self, Roles};
+use super::web;
+use crate::config::Listen;
+use crate::telemetry::{Census, Metrics, Telemetry};
 
-pub async fn serve(listener: TcpListener, roles: Roles) -> anyhow::Result<()> {
+const CENSUS_FOR_EXPORT_EVERY: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+pub async fn serve(
+    listener: TcpListener,
+    listen: Listen,
+    roles: Roles,
+    telemetry: Telemetry,
+) -> anyhow::Result<()> {
+    let state = (roles.clone(), telemetry.metrics);
+    if telemetry.exports_metrics {
+        let (roles, metrics) = state.clone();
+        tokio::spawn(async move {
+            while roles.has_changed().is_ok() {
+                take_census(&roles, &metrics).await;
+                tokio::time::sleep(CENSUS_FOR_EXPORT_EVERY).await;
+            }
+        });
+    }
     let routes = Router::new()
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(scrape));
-    Ok(axum::serve(listener, routes.with_state(roles.clone()))
-        .with_graceful_shutdown(leadership::stopped(roles))
+    let routes = routes.with_state(state).merge(web::routes(roles.clone(), listen.has_tls()));
+    let mut server = listen.http_server()?.accept_http1(true).timeout(TIMEOUT);
+    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+    Ok(server
+        .add_routes(routes.into())
+        .serve_with_incoming_shutdown(incoming, leadership::stopped(roles))
         .await?)
 }
 
-/// A standby is ready: it could take over, and a rolling upgrade must not wait for it to.
-async fn ready(State(roles): State<Roles>) -> (StatusCode, String) {
-    match &*roles.borrow() {
-        Role::Leader(_) => (StatusCode::OK, "leader\n".to_owned()),
-        Role::Not(NotLeading::Standby) => (StatusCode::OK, "standby\n".to_owned()),
-        role => role.term().map_or_else(failure, |_| (StatusCode::OK, String::new())),
+async fn ready(State((roles, _)): State<(Roles, Arc<Metrics>)>) -> (StatusCode, String) {
+    let role = roles.borrow();
+    match role.term() {
+        Ok(_) => (StatusCode::OK, "leader\n".to_owned()),
+        Err(_) if role.is_ready() => (StatusCode::OK, "standby\n".to_owned()),
+        Err(why) => failure(why),
     }
 }
 
+async fn take_census(roles: &Roles, metrics: &Metrics) {
+    let term = roles.borrow().term();
+    let status = async { term.ok()?.status(Sight::default()).await.ok() }.await;
+    metrics.set(Census::new(roles.borrow().is_ready(), status.as_ref()));
+}
+
 async fn scrape(
-    State(roles): State<Roles>,
+    State((roles, metrics)): State<(Roles, Arc<Metrics>)>,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, (StatusCode, String)> {
-    let term = roles.borrow().term();
-    let text = match term {
-        Ok(term) => {
-            let caller = term
-                .tokens
-                .valid
-                .admit(headers.get(AUTHORIZATION).and_then(|header| header.to_str().ok()))
-                .map_err(failure)?;
-            let tenants = term.coordinator.with_engine(|_, engine| engine.tenant_statuses()).await;
-            let mut tenants = tenants.map_err(|stopped| failure(stopped.into()))?;
-            tenants.retain(|tenant| tenant.name.is_empty() || caller.covers(&tenant.name));
-            metrics::render(Some(&tenants))
-        }
-        // No more than /readyz says.
-        Err(_) => metrics::render(None),
-    };
+    // Only a leader knows the tokens.
+    let (term, header) =
+        (roles.borrow().term().ok(), headers.get(AUTHORIZATION).and_then(|header| header.to_str().ok()));
+    let sight = term
+        .map(|term| term.tokens.valid.admit(header))
+        .transpose()
+        .map_err(failure)?
+        .map(|caller| caller.sight());
+    take_census(&roles, &metrics).await;
+    let page = metrics.page(sight.map(|sight| move |tenant: &str| sight.covers(tenant)));
     Ok((
         [(CONTENT_TYPE, prometheus::TEXT_FORMAT)],
-        text.map_err(|error| failure(Status::internal(error.to_string())))?,
+        page.map_err(|error| failure(Status::internal(error.to_string())))?,
     ))
 }
 
-fn failure(status: Status) -> (StatusCode, String) {
+pub fn failure(status: Status) -> (StatusCode, String) {
     let code = match status.code() {
         Code::Unauthenticated => StatusCode::UNAUTHORIZED,
+        Code::NotFound => StatusCode::NOT_FOUND,
         Code::ResourceExhausted => StatusCode::TOO_MANY_REQUESTS,
         _ => StatusCode::SERVICE_UNAVAILABLE,
     };

@@ -14,9 +14,11 @@ use tonic::{Request, Status};
 use super::adapters::Adapters;
 use super::live_config::LiveConfig;
 use super::token_admin::TokenAdmin;
+use super::trend::Trend;
 use crate::coordinator::{Candidate, Clock, Coordinator, Handle, Lease, NotLeading};
 use crate::home::Home;
 use crate::store::{Epoch, Journal, Store, StoreError};
+use crate::telemetry::Telemetry;
 
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 const PAUSE_BETWEEN_TERMS: Duration = Duration::from_millis(250);
@@ -34,9 +36,16 @@ pub type Roles = watch::Receiver<Role>;
 pub struct Term {
     pub coordinator: Handle,
     pub tokens: TokenAdmin,
+    pub store: Arc<Store>,
+    pub trend: Trend,
 }
 
 impl Role {
+    /// A standby is ready: it could take over, and a rolling upgrade must not wait for it to.
+    pub fn is_ready(&self) -> bool {
+        matches!(self, Self::Leader(_) | Self::Not(NotLeading::Standby))
+    }
+
     pub fn term(&self) -> Result<Arc<Term>, Status> {
         match self {
             Self::Leader(term) => Ok(Arc::clone(term)),
@@ -63,6 +72,7 @@ pub struct Leadership {
     pub config: Arc<LiveConfig>,
     pub adapters: Adapters,
     pub home: Home,
+    pub telemetry: Telemetry,
     pub role: watch::Sender<Role>,
 }
 
@@ -132,13 +142,20 @@ impl Leadership {
             (Engine::new(config.tenants.clone(), config.options.clone()), recovered.applications.len());
         engine.handle_recovery(clock.now(), recovered)?;
         revoked.iter().for_each(|token| engine.handle_revocation(clock.now(), token));
-        let (coordinator, handle) = Coordinator::new(engine, clock);
-        self.role.send_replace(Role::Leader(Arc::new(Term { coordinator: handle, tokens })));
+        let (coordinator, handle) = Coordinator::new(engine, clock, self.telemetry.observer());
+        let term = Arc::new(Term {
+            coordinator: handle,
+            tokens,
+            store: Arc::clone(&self.store),
+            trend: Trend::default(),
+        });
+        self.role.send_replace(Role::Leader(Arc::clone(&term)));
         drop(no_reload);
         tracing::info!(epoch = lease.epoch.0, applications, "leading");
         tokio::select! {
             outcome = coordinator.run(lease, containers, shutdown.clone()) => Ok(outcome?),
             never = self.prune(lease.epoch, clock) => match never {},
+            never = term.trend.follow(&term.coordinator) => match never {},
         }
     }
 

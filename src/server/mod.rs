@@ -8,12 +8,14 @@ mod grpc;
 mod http;
 mod leadership;
 mod live_config;
-mod metrics;
 mod permission;
 mod rate;
+mod reports;
 mod session;
 mod token_admin;
+mod trend;
 pub mod upstream;
+mod web;
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -33,6 +35,7 @@ use tokio_util::sync::CancellationToken;
 use crate::config::Config;
 use crate::home::Home;
 use crate::store::{Journal, Store};
+use crate::telemetry::Telemetry;
 
 /// How long clients have to hang up at shutdown.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
@@ -51,14 +54,15 @@ pub async fn serve(
     let store = Arc::new(Store::open(&location).await.with_context(cannot_use)?);
     // All that can be wrong is found out now, and not by a standby at the moment that it is needed.
     let (grpc, http) =
-        (listen("server.grpc", config.listen.grpc).await?, listen("server.http", config.listen.http).await?);
+        (bind("server.grpc", config.listen.grpc).await?, bind("server.http", config.listen.http).await?);
     let adapters = Adapters::check(&config, home, &store).await?;
     if abandon_executors {
         store.abandon_other_site(&adapters.site).await?;
     }
     store.heartbeat(&adapters.site).await.with_context(cannot_use)?;
 
-    let (role, roles) = watch::channel(Role::Starting);
+    let ((role, roles), telemetry, listen) =
+        (watch::channel(Role::Starting), Telemetry::start()?, config.listen.clone());
     let config = Arc::new(LiveConfig::new(file.map(Path::to_owned), config, roles.clone()));
     tokio::spawn(reload_at(hangups, Arc::clone(&config)));
     let leadership = Leadership {
@@ -66,6 +70,7 @@ pub async fn serve(
         config: Arc::clone(&config),
         adapters,
         home: home.clone(),
+        telemetry: telemetry.clone(),
         role,
     };
     let leading = tokio::spawn(leadership.run(shutdown));
@@ -75,8 +80,16 @@ pub async fn serve(
     if roles.clone().wait_for(|role| !matches!(role, Role::Starting)).await.is_ok() {
         home.publish_address(grpc.local_addr()?)?;
         tracing::info!(grpc = %grpc.local_addr()?, http = %http.local_addr()?, database = %location, home = %home.path().display(), "listening");
-        listeners =
-            Some(tokio::spawn(try_join(grpc::serve(grpc, config, roles.clone()), http::serve(http, roles))));
+        let (scheme, token) = (if listen.has_tls() { "https" } else { "http" }, home.token_file());
+        tracing::info!(
+            "the dashboard is at {scheme}://{}/; sign in with a token, such as the one in {}",
+            http.local_addr()?,
+            token.display()
+        );
+        listeners = Some(tokio::spawn(try_join(
+            grpc::serve(grpc, config, roles.clone()),
+            http::serve(http, listen, roles, telemetry.clone()),
+        )));
     }
 
     let outcome = leading.await?;
@@ -87,7 +100,7 @@ pub async fn serve(
         }
         anyhow::Ok(())
     };
-    tokio::time::timeout(DRAIN_TIMEOUT, close).await.unwrap_or(Ok(()))?;
+    tokio::join!(tokio::time::timeout(DRAIN_TIMEOUT, close), telemetry.stop()).0.unwrap_or(Ok(()))?;
     outcome.inspect(|()| tracing::info!("stopped; executors keep running"))
 }
 
@@ -102,6 +115,6 @@ async fn reload_at(mut hangups: Signal, config: Arc<LiveConfig>) {
     }
 }
 
-async fn listen(key: &str, address: SocketAddr) -> Result<TcpListener> {
+async fn bind(key: &str, address: SocketAddr) -> Result<TcpListener> {
     TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} ({key})"))
 }

@@ -45,7 +45,7 @@ pub fn authorize(
     if who.tenant.is_empty() {
         who.tenant = if let [only] = rights.tenants.as_slice() { only } else { DEFAULT_TENANT }.to_owned();
     }
-    if !caller.covers(&who.tenant) {
+    if !caller.sight().covers(&who.tenant) {
         return Err(Denied::OtherTenant { tenant: who.tenant.clone(), allowed: rights.tenants.join(", ") });
     }
     who.token.clone_from(&caller.id);

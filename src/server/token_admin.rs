@@ -11,7 +11,7 @@ use crate::config::Service;
 use crate::coordinator::{Clock, Handle};
 use crate::home::Home;
 use crate::secret;
-use crate::store::{Epoch, Rights, Role, Store, StoreError, StoredToken};
+use crate::store::{Epoch, Rights, Role, Store, StoredToken};
 
 pub struct TokenAdmin {
     store: Arc<Store>,
@@ -19,10 +19,6 @@ pub struct TokenAdmin {
     clock: Clock,
     limits: Service,
     pub valid: Tokens,
-}
-
-fn unavailable(error: StoreError) -> Status {
-    Status::unavailable(format!("the database failed: {error}"))
 }
 
 impl TokenAdmin {
@@ -69,7 +65,7 @@ impl TokenAdmin {
         let rights = rights(request, config).map_err(Status::invalid_argument)?;
         let token = secret::new_token()?;
         let stored = StoredToken { hash: secret::hash(&token), rights, created_at: self.clock.now() };
-        self.store.add_token(self.epoch, &stored).await.map_err(unavailable)?;
+        self.store.add_token(self.epoch, &stored).await?;
         let id = stored.id().to_owned();
         tracing::info!(id, rights = ?stored.rights, "token created");
         self.valid.add(stored, &self.limits);
@@ -89,16 +85,16 @@ impl TokenAdmin {
             user: token.rights.user,
             gateway: token.rights.gateway,
         };
-        Ok(self.store.tokens().await.map_err(unavailable)?.into_iter().map(describe).collect())
+        Ok(self.store.tokens().await?.into_iter().map(describe).collect())
     }
 
     pub async fn revoke(&self, id: &str, coordinator: &Handle) -> Result<(), Status> {
-        let tokens = self.store.tokens().await.map_err(unavailable)?;
+        let tokens = self.store.tokens().await?;
         let token = tokens.iter().find(|token| token.id() == id.trim());
         // The id is not repeated, in case it is a token that was pasted by mistake.
         let token = token
             .ok_or_else(|| Status::not_found("no token has that id; `apportion token list` shows them"))?;
-        self.store.revoke_token(self.epoch, self.clock.now(), &token.hash).await.map_err(unavailable)?;
+        self.store.revoke_token(self.epoch, self.clock.now(), &token.hash).await?;
         self.valid.revoke(&token.hash);
         let id = token.id().to_owned();
         tracing::info!(id, "token revoked");

@@ -63,7 +63,6 @@ pub fn hello(hello: proto::Hello) -> Result<(Registration, Arrival, Template), M
     if mode == Mode::Managed && !hello.queue && command.driver_url.is_empty() {
         return Err(Malformed::Missing("hello.executor_command.driver_url"));
     }
-    let short = |text: &str| text.trim().chars().take(MAX_NAME_CHARS).collect::<String>();
     let registration = Registration {
         spark_id: short(&hello.application_id),
         attempt: short(&hello.attempt_id),
@@ -97,6 +96,10 @@ pub fn hello(hello: proto::Hello) -> Result<(Registration, Arrival, Template), M
     Ok((registration, arrival, template))
 }
 
+fn short(text: &str) -> String {
+    text.trim().chars().take(MAX_NAME_CHARS).collect()
+}
+
 /// A new attempt is a new application, even if it has kept the token.
 fn resume_key(token: &str, attempt: &str) -> String {
     secret::hash(&format!("{} {attempt}", secret::hash(token)))
@@ -114,6 +117,7 @@ pub enum Decoded {
 #[derive(Default)]
 pub struct Decoder {
     snapshot: Snapshot,
+    hosts: Vec<(ExecutorId, String)>,
     next_chunk: u32,
     snapshot_bytes: usize,
     snapshot_entries: usize,
@@ -161,6 +165,7 @@ impl Decoder {
         if self.snapshot_entries > MAX_SNAPSHOT_ENTRIES {
             return Err(Malformed::TooManyEntries);
         }
+        self.hosts.extend(chunk.executors.iter().filter_map(host));
         let whole = &mut self.snapshot;
         whole.next_task = TaskId(chunk.next_task);
         whole.executors.extend(chunk.executors.iter().map(executor_state));
@@ -186,7 +191,8 @@ impl Decoder {
 
         let mut reports: Vec<_> = chunk.profiles.into_iter().map(profile).collect();
         if !chunk.more {
-            reports.push(Report::Snapshot(Box::new(std::mem::take(self).snapshot)));
+            let Self { snapshot, hosts, .. } = std::mem::take(self);
+            reports.extend([Report::Snapshot(Box::new(snapshot)), Report::Hosts(hosts)]);
         }
         Ok(Decoded::Reports(reports))
     }
@@ -194,7 +200,8 @@ impl Decoder {
 
 /// Profiles come first, so that they are known before any stage of theirs.
 fn events(batch: proto::Events) -> Result<Vec<Report>, Malformed> {
-    let (mut reports, mut events) = (Vec::new(), Vec::with_capacity(batch.events.len()));
+    let (mut reports, mut events, mut hosts) =
+        (Vec::new(), Vec::with_capacity(batch.events.len()), Vec::new());
     for kind in batch.events.into_iter().filter_map(|event| event.kind) {
         match kind {
             Kind::TaskStarted(run) => events.push(Event::TaskStarted(task(&run))),
@@ -214,7 +221,8 @@ fn events(batch: proto::Events) -> Result<Vec<Report>, Malformed> {
             Kind::JobEnded(id) => events.push(Event::JobEnded(JobId(id))),
             Kind::ExecutionEnded(id) => events.push(Event::ExecutionEnded(ExecutionId(id))),
             Kind::ExecutorAdded(added) => {
-                events.push(Event::ExecutorAdded(ExecutorId(added.id), ProfileId(added.profile)))
+                events.push(Event::ExecutorAdded(ExecutorId(added.id), ProfileId(added.profile)));
+                hosts.extend(host(&added));
             }
             Kind::ExecutorRemoved(id) => events.push(Event::ExecutorRemoved(ExecutorId(id))),
             Kind::BlocksCached(held) => {
@@ -235,6 +243,7 @@ fn events(batch: proto::Events) -> Result<Vec<Report>, Malformed> {
         }
     }
     reports.extend(in_parts(events).into_iter().map(Report::Events));
+    reports.extend((!hosts.is_empty()).then_some(Report::Hosts(hosts)));
     Ok(reports)
 }
 
@@ -314,6 +323,10 @@ fn job(job: proto::Job) -> Job {
         remote: writer.remote,
     });
     Job { id: JobId(job.id), execution: job.execution.map(ExecutionId), shuffles: shuffles.collect() }
+}
+
+fn host(executor: &proto::Executor) -> Option<(ExecutorId, String)> {
+    (!executor.host.is_empty()).then(|| (ExecutorId(executor.id), short(&executor.host)))
 }
 
 fn executor_state(executor: &proto::Executor) -> ExecutorState {

@@ -56,7 +56,8 @@ pub async fn commit(
 fn statements(at: i64, record: &Record) -> Result<Vec<Statement>, StoreError> {
     Ok(match record {
         Record::Admitted(app, who) => vec![
-            of(*app, "INSERT INTO applications (id, tenant, user_name, registration, started_at) VALUES ($1, $2, $3, $4, $5)")
+            of(*app, "INSERT INTO applications (id, spark_id, name, tenant, user_name, registration, started_at) VALUES ($1, $2, $3, $4, $5, $6, $7)")
+.bind(text(&who.spark_id)).bind(text(&who.name))
                 .bind(text(&who.tenant))
                 .bind(text(&who.user))
                 .bind(serde_json::to_string(who)?)
@@ -89,6 +90,12 @@ fn statements(at: i64, record: &Record) -> Result<Vec<Statement>, StoreError> {
             vec![of_pool(*app, *profile, shape, sql)?.bind(i64::from(*executors))]
         }
         Record::Used(usage) => used(usage)?,
+ Record::Story(app, story) => {
+   let sql = "INSERT INTO stories VALUES ($1, $2) ON CONFLICT (application) DO UPDATE SET story = $2";
+   vec![of(*app, sql).bind(serde_json::to_string(story)?)]
+ }
+ Record::Paused { tenant, paused: true } => vec![query("INSERT INTO paused_tenants VALUES ($1) ON CONFLICT DO NOTHING").bind(text(tenant))],
+ Record::Paused { tenant, paused: false } => vec![query("DELETE FROM paused_tenants WHERE tenant = $1").bind(text(tenant))],
     })
 }
 
@@ -128,6 +135,6 @@ fn of_pool(
 }
 
 /// PostgreSQL refuses a NUL in text, and one such record would block every commit after it.
-fn text(value: &impl ToString) -> String {
+pub(super) fn text(value: &impl ToString) -> String {
     value.to_string().replace('\0', "\u{fffd}")
 }

@@ -3,10 +3,12 @@
 //! It holds only what cannot be rebuilt. Task events never reach it.
 
 mod commit;
+mod history;
 mod lease;
 mod recovery;
 mod retention;
 mod tokens;
+mod usage;
 
 use std::fmt;
 use std::fs::{File, TryLockError};
@@ -16,12 +18,14 @@ use std::time::Duration;
 use apportion_engine::output::Record;
 use apportion_engine::{Recovered, Time};
 use async_trait::async_trait;
+pub use history::Finished;
 pub use lease::{Epoch, Heartbeat};
 use sqlx::any::AnyPoolOptions;
 use sqlx::migrate::{MigrateError, Migrator};
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{AnyPool, ConnectOptions, Executor};
 pub use tokens::{Rights, Role, StoredToken};
+pub use usage::{Grouping, UsageRow};
 
 static SQLITE_MIGRATIONS: Migrator = sqlx::migrate!("migrations/sqlite");
 static POSTGRES_MIGRATIONS: Migrator = sqlx::migrate!("migrations/postgres");
@@ -72,6 +76,8 @@ impl fmt::Display for Location {
 
 pub struct Store {
     pool: AnyPool,
+    /// Of its own, so that no report keeps a commit waiting.
+    reports: AnyPool,
     cluster_id: String,
     migrations: &'static Migrator,
     /// Held for SQLite, which has one coordinator at a time.
@@ -174,7 +180,8 @@ impl Store {
             .execute(&pool)
             .await?;
         let cluster_id = sqlx::query_scalar("SELECT id FROM cluster").fetch_one(&pool).await?;
-        Ok(Self { pool, cluster_id, migrations, lock })
+        let reports = pool.options().clone().connect_lazy_with((*pool.connect_options()).clone());
+        Ok(Self { pool, reports, cluster_id, migrations, lock })
     }
 
     pub fn cluster_id(&self) -> &str {
@@ -189,6 +196,7 @@ impl Store {
     }
 
     pub async fn close(&self) {
+        self.reports.close().await;
         self.pool.close().await;
     }
 }

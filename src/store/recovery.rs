@@ -9,19 +9,22 @@ use sqlx::{AnyPool, query_as, query_scalar};
 
 use super::StoreError;
 
+type ApplicationRow = (i64, String, Option<i64>, Option<i64>, String);
+
 pub async fn recover(pool: &AnyPool) -> Result<Recovered, StoreError> {
-    let rows: Vec<(i64, String, Option<i64>, Option<i64>)> = query_as(
-        "SELECT id, registration, ended_at, (SELECT MAX(executor) FROM containers WHERE application = id) \
-             FROM applications WHERE closed_at IS NULL",
+    let rows: Vec<ApplicationRow> = query_as(
+        "SELECT id, registration, ended_at, (SELECT MAX(executor) FROM containers WHERE application = id), \
+         COALESCE(story, '{}') FROM applications LEFT JOIN stories ON application = id WHERE closed_at IS NULL",
     )
     .fetch_all(pool)
     .await?;
     let mut applications = BTreeMap::new();
-    for (id, registration, ended_at, last_executor) in rows {
+    for (id, registration, ended_at, last_executor, story) in rows {
         let application = RecoveredApplication {
             id: AppId(id.cast_unsigned()),
             registration: serde_json::from_str(&registration)?,
             ended: ended_at.is_some(),
+            story: serde_json::from_str(&story)?,
             last_executor: ExecutorId(last_executor.unwrap_or(0) as u32),
             ..RecoveredApplication::default()
         };
@@ -62,5 +65,10 @@ pub async fn recover(pool: &AnyPool) -> Result<Recovered, StoreError> {
     Ok(Recovered {
         last_app: AppId(last_app.cast_unsigned()),
         applications: applications.into_values().collect(),
+        paused_tenants: query_scalar("SELECT tenant FROM paused_tenants")
+            .fetch_all(pool)
+            .await?
+            .into_iter()
+            .collect(),
     })
 }

@@ -27,7 +27,9 @@ struct SteadyJob<'a> {
 
 impl<'a> SteadyJob<'a> {
     fn start(cluster: &Cluster, home: &'a Path, addresses: &str) -> Self {
-        let settings = format!("minExecutors=2 maxExecutors=2 spark.task.maxFailures=1 spark.apportion.address={addresses}");
+        let settings = format!(
+            "minExecutors=2 maxExecutors=2 spark.task.maxFailures=1 spark.apportion.address={addresses}"
+        );
         let mut application = cluster.submit("job", &settings, "shuffle_until_told 2");
         application.reported("round");
         Self { application, executors: cluster.service.executor_processes(), home }
@@ -37,7 +39,11 @@ impl<'a> SteadyJob<'a> {
         let rounds = |job: &Application| job.log().matches("REPORT round").count();
         let before = rounds(&self.application);
         wait_until("the job has done another round", || {
-            assert_eq!(executors_in(self.home), self.executors, "no executor is restarted, and none is added");
+            assert_eq!(
+                executors_in(self.home),
+                self.executors,
+                "no executor is restarted, and none is added"
+            );
             assert!(!self.application.process.has_ended(), "{}", self.application.log());
             rounds(&self.application) > before + 1
         });
@@ -87,7 +93,9 @@ fn on_sqlite_a_job_outlives_a_kill_a_long_outage_a_cut_link_and_a_full_disk() {
     job.is_served_by(&cluster.service);
 
     relay.is_cut.send_replace(true);
-    wait_until("the keep-alive finds the dead link", || cluster.service.status()["applications"][0]["state"] == "absent");
+    wait_until("the keep-alive finds the dead link", || {
+        cluster.service.status()["applications"][0]["state"] == "absent"
+    });
     job.goes_on();
     assert_eq!(cluster.service.charged_executors(), 2);
     relay.is_cut.send_replace(false);
@@ -153,9 +161,11 @@ async fn a_second_stream_replaces_the_first_only_with_its_resume_token() {
     let mut first = Driver::connect(&service, attached("a", "", 1)).await;
     first.granted(1).await;
 
-    let impostor = Hello { resume_token: "another driver's token".to_owned(), returning: true, ..attached("a", "", 1) };
+    let impostor =
+        Hello { resume_token: "another driver's token".to_owned(), returning: true, ..attached("a", "", 1) };
     assert_contains(&Driver::connect(&service, impostor).await.refusal().await, "cannot return");
-    let mut retry = Driver::connect(&service, Hello { attempt_id: "2".to_owned(), ..attached("a", "", 1) }).await;
+    let mut retry =
+        Driver::connect(&service, Hello { attempt_id: "2".to_owned(), ..attached("a", "", 1) }).await;
     retry.granted(1).await;
     assert_eq!(service.charged_executors(), 2, "a new attempt is a new application");
 

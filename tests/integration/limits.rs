@@ -30,7 +30,10 @@ async fn a_token_has_so_many_streams_and_applications_and_others_are_not_affecte
         }
     };
     once_a_stream_is_free("c").await.granted(1).await;
-    assert_contains(&once_a_stream_is_free("d").await.refusal().await, "server.limits.applications_per_token");
+    assert_contains(
+        &once_a_stream_is_free("d").await.refusal().await,
+        "server.limits.applications_per_token",
+    );
     Driver::connect(&service, attached("admin's", "", 1)).await.granted(1).await;
 }
 
@@ -44,8 +47,12 @@ async fn a_flood_of_messages_or_calls_is_refused_by_name() {
     }
     assert_contains(flooder.end().await.unwrap_err().message(), "server.limits.messages_per_second");
 
-    let mut calls = (0..100).map(|_| service.command(["status"]).env("APPORTION_TOKEN", &token).output().unwrap());
-    assert_contains(&failure(&calls.find(|call| !call.status.success()).unwrap()), "server.limits.calls_per_second");
+    let mut calls =
+        (0..100).map(|_| service.command(["status"]).env("APPORTION_TOKEN", &token).output().unwrap());
+    assert_contains(
+        &failure(&calls.find(|call| !call.status.success()).unwrap()),
+        "server.limits.calls_per_second",
+    );
     assert_eq!(service.charged_executors(), 1);
 }
 
@@ -95,7 +102,9 @@ async fn a_hello_or_a_snapshot_past_its_limit_is_refused_at_once() {
     let mut driver = Driver::connect(&service, attached("b", "", 1)).await;
     for chunk in 0..4 {
         let executors = vec![Executor::default(); 800_000];
-        driver.send(Up::Snapshot(Box::new(Snapshot { chunk, more: true, executors, ..Snapshot::default() }))).await;
+        driver
+            .send(Up::Snapshot(Box::new(Snapshot { chunk, more: true, executors, ..Snapshot::default() })))
+            .await;
     }
     assert_contains(driver.end().await.unwrap_err().message(), "the snapshot has more than 3000000");
 }

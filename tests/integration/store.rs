@@ -49,7 +49,7 @@ fn gone(executor: u32) -> Record {
     Record::Gone(container(executor), Exit::new(ExitCause::Failed, "a log with a \0 in it"))
 }
 
-const READING: Reading = Reading { at: Time(5), executors: ByActivity([0, 2, 0, 0, 0, 0]) };
+const READING: Reading = Reading { at: Time(5), executors: ByActivity([0, 2, 0, 0, 0, 0]), borrowed: 0.5 };
 const HOUR: u64 = 3_600_000;
 
 fn used(hour: u64) -> Record {
@@ -114,8 +114,12 @@ async fn what_is_committed_is_recovered(database: Database) {
         containers: vec![held(1, true), held(2, false)],
         charges: vec![(ProfileId(0), shape(), 4)],
         meters: vec![(ProfileId(1), shape(), READING)],
+        story: Default::default(),
     };
-    assert_eq!(store.recover().await.unwrap(), Recovered { last_app: APP, applications: vec![application] });
+    assert_eq!(
+        store.recover().await.unwrap(),
+        Recovered { last_app: APP, applications: vec![application], ..Default::default() }
+    );
     assert_eq!(store.cluster_id(), cluster_id);
 }
 
@@ -166,7 +170,7 @@ async fn an_ended_application_is_recovered_until_it_is_closed(database: Database
     assert!(store.recover().await.unwrap().applications[0].ended);
 
     store.commit(epoch, 2, &stamped([Record::Closed(APP)])).await.unwrap();
-    assert_eq!(store.recover().await.unwrap(), Recovered { last_app: APP, applications: Vec::new() });
+    assert_eq!(store.recover().await.unwrap(), Recovered { last_app: APP, ..Default::default() });
 }
 
 async fn a_coordinator_that_cannot_see_the_running_containers_may_not_lead(database: Database) {

@@ -18,6 +18,7 @@ mod registration;
 mod resources;
 mod shares;
 pub mod status;
+pub mod story;
 mod tenants;
 mod time;
 pub mod trace;

@@ -4,6 +4,7 @@ use crate::ids::{AppId, ContainerId, ExecutorId, ProfileId, TaskId};
 use crate::reasons::{EndReason, Exit, Wait, Warning};
 use crate::registration::Registration;
 use crate::resources::Shape;
+use crate::story::{Milestone, Story};
 use crate::time::Time;
 use crate::usage::Usage;
 
@@ -13,6 +14,8 @@ use crate::usage::Usage;
 pub struct Output {
     pub records: Vec<(Time, Record)>,
     pub effects: Vec<Effect>,
+    /// For metrics and traces, which need not wait for the store.
+    pub milestones: Vec<(Time, AppId, Milestone)>,
 }
 
 /// A change that must survive a restart.
@@ -23,6 +26,12 @@ pub enum Record {
     /// Nothing of it is left anywhere, so it need not be recovered.
     Closed(AppId),
     Used(Box<Usage>),
+    /// Replaces the one before.
+    Story(AppId, Box<Story>),
+    Paused {
+        tenant: String,
+        paused: bool,
+    },
     /// The intent to launch. The container is charged from here until `Gone`.
     Requested(Launch),
     Launched(ContainerId),

@@ -3,10 +3,11 @@
 use std::fmt;
 
 use crate::conf::ConfError;
-use crate::ids::ProfileId;
+use crate::ids::{JobId, ProfileId, RddId, ShuffleId};
 use crate::resources::Amount;
 use crate::tenants::CLUSTER;
 use crate::time::Millis;
+use crate::units::count;
 
 /// One limit in the tenant tree.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,6 +56,62 @@ pub enum Wait {
     TooManyPending(u32),
     #[error("its driver is out of reach")]
     DriverAbsent,
+    #[error("an administrator has paused tenant {0}")]
+    Paused(String),
+}
+
+/// Why an executor is given up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ReleaseCause {
+    #[error("idle for longer than the timeout")]
+    Idle,
+    #[error("no longer wanted, and not yet started")]
+    Unwanted,
+    #[error("another application is owed the room")]
+    TakenBack,
+    #[error("a cap is passed")]
+    OverCap,
+    #[error("the cluster manager is about to take the container")]
+    Doomed,
+    #[error("an administrator is draining the host")]
+    HostDrained,
+}
+
+/// Why an executor is still charged. The text follows its name.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Stay {
+    #[error("starting")]
+    Starting,
+    #[error("kept from starting: {0}")]
+    Blocked(String),
+    #[error("running {}", count(*.0, "task"))]
+    Tasks(u32),
+    #[error("holding shuffle {shuffle} of {}", job.map_or("an open SQL query".to_owned(), |job| format!("job {job}")))]
+    NeededShuffle { shuffle: ShuffleId, job: Option<JobId> },
+    #[error("holding a local checkpoint, which cannot be computed again")]
+    Checkpoint,
+    #[error("holding cached blocks of RDD {0} (spark.dynamicAllocation.cachedExecutorIdleTimeout)")]
+    Cache(RddId),
+    #[error(
+        "holding shuffle {0}, which a later job may read (spark.dynamicAllocation.shuffleTracking.timeout)"
+    )]
+    Shuffle(ShuffleId),
+    #[error("idle, and kept for the minimum of {0} (spark.dynamicAllocation.minExecutors)")]
+    Minimum(u32),
+    #[error("idle, and kept because dynamic allocation is off")]
+    Fixed,
+    #[error("idle, and kept because the application wants {}", count(*.0, "executor"))]
+    Wanted(u32),
+    #[error("idle")]
+    Idle,
+    #[error("leaving{}{}", after_tasks(*tasks), cause.map(|cause| format!(": {cause}")).unwrap_or_default())]
+    Leaving { tasks: u32, cause: Option<ReleaseCause> },
+    #[error("kept for a driver that is out of reach")]
+    DriverAbsent,
+}
+
+fn after_tasks(tasks: u32) -> String {
+    if tasks == 0 { String::new() } else { format!(" after {}", count(tasks, "running task")) }
 }
 
 /// Why an application is not let in.
@@ -96,6 +153,8 @@ pub enum EndReason {
     /// A place in the queue has been taken up by its driver, or its driver never came.
     #[error("it has left the queue")]
     LeftQueue,
+    #[error("an administrator ended it")]
+    ByAdministrator,
     #[error("its token has been revoked")]
     Revoked,
     #[error("executors failed to start {attempts} times in a row. The last one: {last}")]

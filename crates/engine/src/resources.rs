@@ -114,6 +114,10 @@ impl Dimensions {
         Amounts(self.0.iter().cloned().zip(resources.0).collect())
     }
 
+    pub fn pick(&self, resources: Resources, resource: &str) -> u64 {
+        self.0.iter().zip(resources.0).find(|(name, _)| *name == resource).map_or(0, |(_, amount)| amount)
+    }
+
     pub fn amount(&self, resources: Resources, dimension: usize) -> Amount {
         Amount::new(&self.0[dimension], resources.0[dimension])
     }

@@ -1,9 +1,11 @@
 //! A view of the engine, for people.
 
-use crate::ids::AppId;
-use crate::reasons::Wait;
+use crate::ids::{AppId, ExecutorId};
+use crate::reasons::{Stay, Wait};
 use crate::registration::Mode;
-use crate::resources::Amounts;
+use crate::resources::{Amount, Amounts};
+use crate::story::Story;
+use crate::time::Time;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TenantStatus {
@@ -12,6 +14,7 @@ pub struct TenantStatus {
     pub used: Amounts,
     pub guaranteed: Amounts,
     pub max: Amounts,
+    pub paused: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,4 +47,33 @@ pub struct ApplicationStatus {
     pub leaving: u32,
     pub charged: Amounts,
     pub wait: Option<Wait>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ExecutorStatus {
+    pub id: ExecutorId,
+    /// As Spark names it. Empty until it has registered.
+    pub host: String,
+    pub stay: Stay,
+    /// When it will be given up, if nothing changes.
+    pub goes_at: Option<Time>,
+}
+
+/// An application that has some of the room that another waits for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Holder {
+    pub spark_id: String,
+    pub tenant: String,
+    pub amount: Amount,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Explanation {
+    pub status: ApplicationStatus,
+    pub executors: Vec<ExecutorStatus>,
+    /// The largest few that the asker may see.
+    pub holders: Vec<Holder>,
+    /// What all the rest hold together.
+    pub held_by_others: Option<Amount>,
+    pub story: Story,
 }

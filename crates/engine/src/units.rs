@@ -1,4 +1,4 @@
-//! Sizes and times as Spark and Kubernetes users spell them.
+//! Sizes, times and counts as people spell them.
 
 use std::fmt;
 
@@ -70,6 +70,34 @@ impl fmt::Display for Mib {
     }
 }
 
+/// Such as `1 task` or `3 tasks`.
+pub fn count(number: impl Into<u64>, noun: &str) -> String {
+    match number.into() {
+        1 => format!("1 {noun}"),
+        number => format!("{number} {noun}s"),
+    }
+}
+
+/// Such as `executor 4`, `executors 1-3, 7`, or the first few of a long list.
+pub fn numbered(noun: &str, numbers: impl Iterator<Item = u32>) -> String {
+    const RUNS: usize = 8;
+    let mut numbers: Vec<_> = numbers.collect();
+    numbers.sort_unstable();
+    let mut runs = numbers.chunk_by(|a, b| b - a == 1);
+    let show = |run: &[u32]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run.iter().map(u32::to_string).collect(),
+    };
+    let shown: Vec<_> = runs.by_ref().take(RUNS).map(show).collect();
+    let rest = Some(runs.flatten().count()).filter(|&more| more > 0).map(|more| format!(" and {more} more"));
+    format!(
+        "{noun}{} {}{}",
+        if numbers.len() == 1 { "" } else { "s" },
+        shown.join(", "),
+        rest.unwrap_or_default()
+    )
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -90,6 +118,13 @@ mod tests {
         assert_eq!(parse_mib("512", ""), Err(UnitError::Size));
         assert_eq!(parse_micros("3", "s"), Ok(3_000_000));
         assert_eq!(parse_micros("3", ""), Err(UnitError::Time));
+    }
+
+    #[test]
+    fn lists_of_numbers_stay_short() {
+        assert_eq!(numbered("executor", [4].into_iter()), "executor 4");
+        assert_eq!(numbered("executor", [7, 2, 1, 3].into_iter()), "executors 1-3, 7");
+        assert_eq!(numbered("job", (0..100).step_by(2)), "jobs 0, 2, 4, 6, 8, 10, 12, 14 and 42 more");
     }
 
     #[test]

@@ -12,7 +12,8 @@ use crate::time::{Millis, Time};
 pub const PERIOD: Millis = Millis::from_secs(3600);
 
 /// Every charged executor has exactly one. The four in the middle are its time as a registered executor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Activity {
     Starting,
     Busy,
@@ -55,8 +56,10 @@ pub struct Usage {
     pub reading: Reading,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reading {
     pub at: Time,
     pub executors: ByActivity<u32>,
+    /// The fraction of them that was borrowed.
+    pub borrowed: f64,
 }

@@ -19,8 +19,13 @@ pub struct Cluster {
 
 impl Cluster {
     /// A request that a frozen coordinator was in the middle of sending arrives when it wakes.
-    async fn call<T: Send + 'static>(&self, lost: &'static str, act: impl FnOnce(&mut World) -> T + Send + 'static) -> Result<T, AdapterError> {
-        let (sim, coordinator, unknown) = (self.sim.clone(), self.coordinator, || Err(AdapterError::Unknown(lost.to_owned())));
+    async fn call<T: Send + 'static>(
+        &self,
+        lost: &'static str,
+        act: impl FnOnce(&mut World) -> T + Send + 'static,
+    ) -> Result<T, AdapterError> {
+        let (sim, coordinator, unknown) =
+            (self.sim.clone(), self.coordinator, || Err(AdapterError::Unknown(lost.to_owned())));
         if sim.fault(lost, 0.03) {
             return unknown();
         }

@@ -39,7 +39,11 @@ async fn until_it_crashes(sim: &Sim, number: usize) {
                 ready!(timer.as_mut().poll(cx));
                 freeze = None;
             }
-            if sim.fault("crash", 0.002) { Poll::Ready(()) } else { serve.as_mut().poll(cx).map(|never| match never {}) }
+            if sim.fault("crash", 0.002) {
+                Poll::Ready(())
+            } else {
+                serve.as_mut().poll(cx).map(|never| match never {})
+            }
         })
         .await;
     });
@@ -47,7 +51,11 @@ async fn until_it_crashes(sim: &Sim, number: usize) {
 }
 
 async fn serve(sim: &Sim, number: usize) -> Infallible {
-    let candidate = Candidate { journal: Arc::new(Database(sim.clone())), site: String::new(), lease_time: Duration::from_secs(3) };
+    let candidate = Candidate {
+        journal: Arc::new(Database(sim.clone())),
+        site: String::new(),
+        lease_time: Duration::from_secs(3),
+    };
     let mut previous = None;
     loop {
         let lease = candidate.campaign(previous, drop).await;
@@ -55,14 +63,20 @@ async fn serve(sim: &Sim, number: usize) -> Infallible {
         let term = async {
             let recovered = candidate.journal.recover().await?;
             let (clock, tenants) = sim.with(|world| (world.clock, world.tenants.clone()));
-            let options = Options { orphan_timeout: Millis::from_secs(150), settle_time: Millis::from_secs(5), ..Options::default() };
+            let options = Options {
+                orphan_timeout: Millis::from_secs(150),
+                settle_time: Millis::from_secs(5),
+                ..Options::default()
+            };
             let mut engine = Engine::new(tenants, options);
             engine.handle_recovery(clock.now(), recovered).unwrap();
-            let (coordinator, handle) = Coordinator::new(engine, clock);
+            let (coordinator, handle) = Coordinator::new(engine, clock, Default::default());
             sim.with(|world| world.leaders[number] = Some(handle));
 
             let adapter = Arc::new(Cluster { sim: sim.clone(), coordinator: number, epoch: lease.epoch });
-            coordinator.run(&lease, Some(Containers { adapter, concurrent_calls: 2 }), CancellationToken::new()).await?;
+            coordinator
+                .run(&lease, Some(Containers { adapter, concurrent_calls: 2 }), CancellationToken::new())
+                .await?;
             Ok::<_, StoreError>(())
         };
         let has_lapsed = matches!(lease.guard(term).await, Err(NotLeading::Lapsed));

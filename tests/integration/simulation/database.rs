@@ -19,7 +19,9 @@ pub struct Tables {
 impl Tables {
     pub fn has_intent(&self, id: ContainerId) -> bool {
         let mut apps = self.stored.recovered.applications.iter();
-        apps.any(|app| app.id == id.app && app.containers.iter().any(|container| container.executor == id.executor))
+        apps.any(|app| {
+            app.id == id.app && app.containers.iter().any(|container| container.executor == id.executor)
+        })
     }
 
     fn beat(&mut self, epoch: Epoch) -> Result<(), StoreError> {
@@ -31,7 +33,11 @@ impl Tables {
 pub struct Database(pub Sim);
 
 impl Database {
-    async fn call<T>(&self, hidden: &'static str, statement: impl FnOnce(&mut Tables) -> Result<T, StoreError>) -> Result<T, StoreError> {
+    async fn call<T>(
+        &self,
+        hidden: &'static str,
+        statement: impl FnOnce(&mut Tables) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
         let broken = || Err(std::io::Error::from(std::io::ErrorKind::ConnectionReset).into());
         self.0.latency().await;
         let outcome = self.0.with(|world| {
@@ -58,7 +64,8 @@ impl Journal for Database {
     async fn take_over(&self, seen: Heartbeat, _: &str) -> Result<Epoch, StoreError> {
         let take = |tables: &mut Tables| {
             (tables.heartbeat == seen).then_some(()).ok_or(StoreError::Fenced)?;
-            (tables.heartbeat, tables.last_commit) = (Heartbeat { epoch: Epoch(seen.epoch.0 + 1), beats: 1 }, 0);
+            (tables.heartbeat, tables.last_commit) =
+                (Heartbeat { epoch: Epoch(seen.epoch.0 + 1), beats: 1 }, 0);
             Ok(tables.heartbeat.epoch)
         };
         self.call("lost answer", take).await

@@ -20,7 +20,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use futures_util::future::{join3, join_all};
+use futures_util::future::{join_all, join3};
 use tokio::time::{sleep, timeout};
 use world::{FAULTS_LAST, Sim};
 
@@ -30,7 +30,8 @@ const RECOVERY: Duration = Duration::from_secs(900);
 /// Returns how often each thing happened.
 fn run(seed: u64) -> BTreeMap<&'static str, u64> {
     fastrand::seed(seed);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     runtime.block_on(async {
         let sim = Sim::new();
         let (coordinators, drivers) = sim.with(|world| (world.leaders.len(), world.applications.len()));
@@ -55,25 +56,48 @@ fn run(seed: u64) -> BTreeMap<&'static str, u64> {
 
 #[test]
 fn the_promises_hold_under_faults() {
-    let _ = tracing_subscriber::fmt().with_env_filter(std::env::var("RUST_LOG").unwrap_or("off".to_owned())).without_time().try_init();
+    let _ = tracing_subscriber::fmt()
+        .with_env_filter(std::env::var("RUST_LOG").unwrap_or("off".to_owned()))
+        .without_time()
+        .try_init();
     let seeds = std::env::var("APPORTION_TEST_SEEDS").unwrap_or("0..300".to_owned());
-    let [first, end] = <[&str; 2]>::from(seeds.split_once("..").unwrap()).map(|seed| seed.parse::<u64>().unwrap());
+    let [first, end] =
+        <[&str; 2]>::from(seeds.split_once("..").unwrap()).map(|seed| seed.parse::<u64>().unwrap());
     let (next, total) = (AtomicU64::new(first), std::sync::Mutex::new(BTreeMap::<_, u64>::new()));
     let work = || {
-        for seed in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&seed| seed < end) {
+        for seed in
+            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&seed| seed < end)
+        {
             let Ok(tally) = std::panic::catch_unwind(|| run(seed)) else {
                 next.store(end, Ordering::Relaxed);
                 panic!("replay it with APPORTION_TEST_SEEDS={seed}..{}", seed + 1);
             };
-            tally.into_iter().for_each(|(what, times)| *total.lock().unwrap().entry(what).or_default() += times);
+            tally
+                .into_iter()
+                .for_each(|(what, times)| *total.lock().unwrap().entry(what).or_default() += times);
         }
     };
-    std::thread::scope(|scope| (0..std::thread::available_parallelism().unwrap().get()).for_each(|_| drop(scope.spawn(work))));
+    std::thread::scope(|scope| {
+        (0..std::thread::available_parallelism().unwrap().get()).for_each(|_| drop(scope.spawn(work)))
+    });
 
     let total = total.into_inner().unwrap();
     println!("{total:#?}");
-    let faults = ["crash", "freeze", "lapse", "hidden commit", "unknown launch", "lost events", "repeated events", "cut", "migration"];
-    assert!(end - first < 300 || faults.iter().all(|fault| total.contains_key(fault)), "a kind of fault never happened");
+    let faults = [
+        "crash",
+        "freeze",
+        "lapse",
+        "hidden commit",
+        "unknown launch",
+        "lost events",
+        "repeated events",
+        "cut",
+        "migration",
+    ];
+    assert!(
+        end - first < 300 || faults.iter().all(|fault| total.contains_key(fault)),
+        "a kind of fault never happened"
+    );
 }
 
 #[test]

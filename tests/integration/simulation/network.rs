@@ -70,16 +70,25 @@ impl World {
                     assert!(may_kill, "driver {number}'s tasks are killed, and no guarantee is overdue");
                     app.may_lose_work = true;
                 }
-                let (accepted, declined) =
-                    if mode == ReleaseMode::IfIdle && knew_too_little { (Vec::new(), release.executors) } else { app.driver.answer(&release) };
+                let (accepted, declined) = if mode == ReleaseMode::IfIdle && knew_too_little {
+                    (Vec::new(), release.executors)
+                } else {
+                    app.driver.answer(&release)
+                };
                 self.note(if mode == ReleaseMode::Migrate { "migration" } else { "release" });
                 self.report(number, Report::ReleaseAnswer { mode, accepted, declined });
             }
             Message::Lost(lost) => {
                 for (executor, exit) in lost {
-                    let is_alive = self.containers.iter().any(|(id, container)| container.owner == number && id.executor == executor);
+                    let is_alive = self
+                        .containers
+                        .iter()
+                        .any(|(id, container)| container.owner == number && id.executor == executor);
                     let driver = &mut self.applications[number].driver;
-                    assert!(!is_alive || !driver.executors.contains_key(&executor), "executor {executor} works, and is reported lost: {exit}");
+                    assert!(
+                        !is_alive || !driver.executors.contains_key(&executor),
+                        "executor {executor} works, and is reported lost: {exit}"
+                    );
                     driver.decided.insert(executor);
                 }
             }
@@ -93,20 +102,26 @@ impl World {
 pub async fn drive(sim: &Sim, number: usize) {
     sleep(millis(0..20_000).into()).await;
     while !sim.with(|world| world.applications[number].has_exited) {
-        if let Some(leader) = sim.with(|world| world.leaders[fastrand::usize(..world.leaders.len())].clone()) {
+        if let Some(leader) = sim.with(|world| world.leaders[fastrand::usize(..world.leaders.len())].clone())
+        {
             converse(sim, number, leader).await;
         }
-        sleep(if sim.fault("partition", 0.05) { millis(1000..30_000) } else { millis(50..1000) }.into()).await;
+        sleep(if sim.fault("partition", 0.05) { millis(1000..30_000) } else { millis(50..1000) }.into())
+            .await;
     }
 }
 
 async fn converse(sim: &Sim, number: usize, leader: Handle) -> Option<()> {
-    let app = |world: &mut World| (world.applications[number].driver.registration.clone(), world.applications[number].has_started);
+    let app = |world: &mut World| {
+        (world.applications[number].driver.registration.clone(), world.applications[number].has_started)
+    };
     let (registration, is_returning) = sim.with(app);
     let template = Template { spark_id: registration.spark_id.clone(), ..Template::default() };
-    let hello = leader.hello(registration, if is_returning { Arrival::Returning } else { Arrival::NEW }, template);
+    let hello =
+        leader.hello(registration, if is_returning { Arrival::Returning } else { Arrival::NEW }, template);
     let answer = timeout(Duration::from_secs(4), hello).await.ok()?.ok()?;
-    let (connection, mut downlink) = answer.unwrap_or_else(|refusal| panic!("driver {number} is refused: {refusal}"));
+    let (connection, mut downlink) =
+        answer.unwrap_or_else(|refusal| panic!("driver {number} is refused: {refusal}"));
 
     let (reports, mut outgoing) = mpsc::unbounded_channel();
     let hear = async {
@@ -115,7 +130,11 @@ async fn converse(sim: &Sim, number: usize, leader: Handle) -> Option<()> {
             sim.step(|world| {
                 if matches!(*message, Message::Welcome { .. }) && !world.applications[number].has_exited {
                     let app = &mut world.applications[number];
-                    app.uplink = Some(Uplink { reports: reports.clone(), blind_before: TaskId(0), has_said_goodbye: false });
+                    app.uplink = Some(Uplink {
+                        reports: reports.clone(),
+                        blind_before: TaskId(0),
+                        has_said_goodbye: false,
+                    });
                     app.has_started = true;
                     world.send_snapshot(number);
                 }
@@ -131,7 +150,9 @@ async fn converse(sim: &Sim, number: usize, leader: Handle) -> Option<()> {
         }
     };
     let died = async {
-        while sim.with(|world| world.applications[number].uplink.is_some() || !world.applications[number].has_exited) {
+        while sim.with(|world| {
+            world.applications[number].uplink.is_some() || !world.applications[number].has_exited
+        }) {
             sleep(Duration::from_secs(5)).await;
         }
     };

@@ -40,8 +40,8 @@ pub struct Application {
     /// It has finished or died.
     pub has_exited: bool,
     /// The one exception to the promise has come to pass.
- pub may_lose_work: bool,
-pub uplink: Option<Uplink>,
+    pub may_lose_work: bool,
+    pub uplink: Option<Uplink>,
     /// Its executors that its own cluster manager has started.
     attached: u32,
     unexplained_since: Option<Time>,
@@ -67,7 +67,10 @@ pub struct Sim(Arc<(Mutex<World>, Notify)>);
 impl Sim {
     pub fn new() -> Self {
         let executors = |count: u64| Amounts::from([("executors", count)]);
-        let cluster = TenantSpec { max: [("executors", fastrand::u64(2..7)), ("cores", fastrand::u64(4..10))].into(), ..TenantSpec::default() };
+        let cluster = TenantSpec {
+            max: [("executors", fastrand::u64(2..7)), ("cores", fastrand::u64(4..10))].into(),
+            ..TenantSpec::default()
+        };
         let tenants = vec![
             TenantSpec { max: executors(fastrand::u64(1..5)), ..TenantSpec::named("a") },
             TenantSpec { guaranteed: executors(fastrand::u64(0..3)), ..TenantSpec::named("b") },
@@ -180,19 +183,33 @@ impl World {
     }
 
     pub fn is_over(&self) -> bool {
-        self.applications.iter().all(|app| app.has_exited) && self.containers.is_empty() && self.tables.stored.recovered.applications.is_empty()
+        self.applications.iter().all(|app| app.has_exited)
+            && self.containers.is_empty()
+            && self.tables.stored.recovered.applications.is_empty()
     }
 
     pub fn leftovers(&self) -> String {
-        let running = self.applications.iter().filter(|app| !app.has_exited).map(|app| (&app.driver.registration, &app.driver.grant));
-        format!("drivers {:?}\ncontainers {:?}\n{:?}", running.collect::<Vec<_>>(), self.containers.keys(), self.tables.stored.recovered)
+        let running = self
+            .applications
+            .iter()
+            .filter(|app| !app.has_exited)
+            .map(|app| (&app.driver.registration, &app.driver.grant));
+        format!(
+            "drivers {:?}\ncontainers {:?}\n{:?}",
+            running.collect::<Vec<_>>(),
+            self.containers.keys(),
+            self.tables.stored.recovered
+        )
     }
 
     pub fn create(&mut self, id: ContainerId, owner: usize) {
         if !self.containers.contains_key(&id) {
             let (now, is_managed) = (self.now(), self.applications[owner].is_managed());
             let stray_since = (is_managed && !self.tables.has_intent(id)).then_some(now);
-            self.containers.insert(id, Container { owner, registers_at: now + millis(500..4000), exits: None, stray_since });
+            self.containers.insert(
+                id,
+                Container { owner, registers_at: now + millis(500..4000), exits: None, stray_since },
+            );
             tracing::debug!(?id, owner);
             self.note(if stray_since.is_some() { "stray" } else { "container" });
             self.announce(id, owner, Notice::Present);
@@ -206,7 +223,10 @@ impl World {
     }
 
     pub fn managed_containers(&self) -> impl Iterator<Item = ContainerId> {
-        self.containers.iter().filter(|(_, container)| self.applications[container.owner].is_managed()).map(|(&id, _)| id)
+        self.containers
+            .iter()
+            .filter(|(_, container)| self.applications[container.owner].is_managed())
+            .map(|(&id, _)| id)
     }
 
     /// The coordinator's order to stop a container has arrived.
@@ -214,16 +234,21 @@ impl World {
         let now = self.now();
         let Some(container) = self.containers.get_mut(&id) else { return };
         let app = &self.applications[container.owner];
-        let is_given_up = app.driver.executors.get(&id.executor).is_none_or(|executor| executor.status == Status::Released);
+        let is_given_up =
+            app.driver.executors.get(&id.executor).is_none_or(|executor| executor.status == Status::Released);
         assert!(is_given_up || app.has_exited, "{id:?} is stopped, and its driver has not given it up");
         container.registers_at = Time::NEVER;
         container.exits.get_or_insert((now + millis(1..3000), ExitCause::Evicted));
     }
 
     fn next_change(&self) -> Time {
-        let containers = self.containers.values().flat_map(|c| [c.registers_at, c.exits.map_or(Time::NEVER, |exit| exit.0)]);
+        let containers = self
+            .containers
+            .values()
+            .flat_map(|c| [c.registers_at, c.exits.map_or(Time::NEVER, |exit| exit.0)]);
         let drivers = self.applications.iter().filter(|app| app.has_started && !app.has_exited);
-        let drivers = drivers.flat_map(|app| app.jobs.iter().map(|job| job.0).chain([app.driver.next_task_end()]));
+        let drivers =
+            drivers.flat_map(|app| app.jobs.iter().map(|job| job.0).chain([app.driver.next_task_end()]));
         containers.chain(drivers).fold(self.now() + Millis::from_secs(10), Time::min)
     }
 
@@ -236,15 +261,18 @@ impl World {
 
     fn end_containers(&mut self) {
         let now = self.now();
-        let ended: Vec<_> = self.containers.extract_if(.., |_, c| c.exits.is_some_and(|(at, _)| at <= now)).collect();
+        let ended: Vec<_> =
+            self.containers.extract_if(.., |_, c| c.exits.is_some_and(|(at, _)| at <= now)).collect();
         for (id, Container { owner, exits, .. }) in ended {
             let driver = &mut self.applications[owner].driver;
             driver.lose(id.executor);
             let lost_work = std::mem::take(&mut driver.lost_work);
             let cause = exits.unwrap().1;
             // The simulation's own evictions have this cause.
-            let is_excused = cause == ExitCause::Vanished || self.applications[owner].has_exited || self.applications[owner].may_lose_work;
- assert!(!lost_work || is_excused, "releasing {id:?} lost work");
+            let is_excused = cause == ExitCause::Vanished
+                || self.applications[owner].has_exited
+                || self.applications[owner].may_lose_work;
+            assert!(!lost_work || is_excused, "releasing {id:?} lost work");
             let cause = if cause == ExitCause::Vanished { ExitCause::Evicted } else { cause };
             self.announce(id, owner, Notice::Exited(Exit::new(cause, format!("{cause:?}"))));
         }
@@ -252,13 +280,16 @@ impl World {
 
     fn register_executors(&mut self) {
         let now = self.now();
-        let due: Vec<_> = self.containers.iter().filter(|(_, c)| c.registers_at <= now).map(|(&id, _)| id).collect();
+        let due: Vec<_> =
+            self.containers.iter().filter(|(_, c)| c.registers_at <= now).map(|(&id, _)| id).collect();
         for id in due {
             let is_evicted_later = self.fault("eviction", 0.05);
             let container = self.containers.get_mut(&id).unwrap();
             let app = &mut self.applications[container.owner];
             container.registers_at = Time::NEVER;
-            let may_register = !app.is_managed() || (app.driver.grant.starting.contains(&id.executor) && !app.driver.decided.contains(&id.executor));
+            let may_register = !app.is_managed()
+                || (app.driver.grant.starting.contains(&id.executor)
+                    && !app.driver.decided.contains(&id.executor));
             if may_register && !app.has_exited {
                 assert!(container.stray_since.is_none(), "{id:?} is put to work, and is charged to nobody");
                 app.driver.register(id.executor, ProfileId::DEFAULT);
@@ -302,7 +333,9 @@ impl World {
     /// An attached application's cluster manager starts what it lacks of its total.
     fn top_up(&mut self, number: usize) {
         let driver = &self.applications[number].driver;
-        let is_staying = |id: &ContainerId| driver.executors.get(&id.executor).is_none_or(|executor| executor.status == Status::Active);
+        let is_staying = |id: &ContainerId| {
+            driver.executors.get(&id.executor).is_none_or(|executor| executor.status == Status::Active)
+        };
         let has = self.containers.iter().filter(|(id, c)| c.owner == number && is_staying(id)).count();
         for _ in has..driver.granted(ProfileId::DEFAULT) as usize {
             self.applications[number].attached += 1;
@@ -313,23 +346,44 @@ impl World {
 
     fn check_wait_has_a_reason(&mut self, number: usize) {
         let (now, calm_since, app) = (self.now(), self.calm_since(), &mut self.applications[number]);
-        let has_nothing = !app.driver.is_done() && app.driver.executors.is_empty() && app.driver.granted(ProfileId::DEFAULT) == 0;
+        let has_nothing = !app.driver.is_done()
+            && app.driver.executors.is_empty()
+            && app.driver.granted(ProfileId::DEFAULT) == 0;
         let since = app.unexplained_since.unwrap_or(now);
         app.unexplained_since = (has_nothing && app.driver.grant.wait.is_none()).then_some(since);
-        assert!(app.unexplained_since.is_none() || now - since.max(calm_since) < GRACE, "driver {number} waits, and is not told why");
+        assert!(
+            app.unexplained_since.is_none() || now - since.max(calm_since) < GRACE,
+            "driver {number} waits, and is not told why"
+        );
     }
 
     fn check_caps(&self) {
         for spec in self.tenants.iter().map(|tenant| &tenant.spec) {
-            let drivers = self.containers.values().filter(|c| c.stray_since.is_none()).map(|c| &self.applications[c.owner].driver);
+            let drivers = self
+                .containers
+                .values()
+                .filter(|c| c.stray_since.is_none())
+                .map(|c| &self.applications[c.owner].driver);
             let drivers = drivers.filter(|driver| driver.registration.tenant.starts_with(&spec.name));
-            let (executors, cores) = drivers.fold((0, 0), |sum, driver| (sum.0 + 1, sum.1 + u64::from(driver.shapes[&ProfileId::DEFAULT].cores)));
+            let (executors, cores) = drivers.fold((0, 0), |sum, driver| {
+                (sum.0 + 1, sum.1 + u64::from(driver.shapes[&ProfileId::DEFAULT].cores))
+            });
             for (resource, used) in [("executors", executors), ("cores", cores)] {
-                assert!(spec.max.get(resource).is_none_or(|max| used <= max), "{:?} has {used} {resource}: {:?}", spec.name, self.containers.keys());
+                assert!(
+                    spec.max.get(resource).is_none_or(|max| used <= max),
+                    "{:?} has {used} {resource}: {:?}",
+                    spec.name,
+                    self.containers.keys()
+                );
             }
         }
-        for (id, since) in self.containers.iter().filter_map(|(id, container)| Some((id, container.stray_since?))) {
-            assert!(self.now() - since.max(self.calm_since()) < GRACE, "{id:?} is charged to nobody, and is not removed");
+        for (id, since) in
+            self.containers.iter().filter_map(|(id, container)| Some((id, container.stray_since?)))
+        {
+            assert!(
+                self.now() - since.max(self.calm_since()) < GRACE,
+                "{id:?} is charged to nobody, and is not removed"
+            );
         }
     }
 }

@@ -172,9 +172,18 @@ impl Driver {
 /// Starts an application through the real client, and says whether it got an executor in time.
 #[tokio::main(flavor = "current_thread")]
 pub async fn is_granted_within(patience: Duration, addresses: &str, token: &str) -> bool {
-    let (coordinator, options) = (Coordinator::new(addresses, Some(token), None).unwrap(), SessionOptions { connect_timeout: patience, ..Default::default() });
+    let (coordinator, options) = (
+        Coordinator::new(addresses, Some(token), None).unwrap(),
+        SessionOptions { connect_timeout: patience, ..Default::default() },
+    );
     let ((up, outgoing), (incoming, mut down)) = (mpsc::channel(1), mpsc::channel(16));
-    let session = run_session(coordinator, attached(&fastrand::u64(..).to_string(), "", 1), options, outgoing, incoming);
+    let session = run_session(
+        coordinator,
+        attached(&fastrand::u64(..).to_string(), "", 1),
+        options,
+        outgoing,
+        incoming,
+    );
     let granted = async move {
         while let Some(message) = down.recv().await {
             match message {

@@ -38,7 +38,7 @@ impl ControlPlane {
         let (ports, admin_token) = ([(); 3].map(|()| free_port()), fastrand::u128(..).to_string());
         let mut plane = Self { api_server: None, daemons: Vec::new(), programs, ports, admin_token, folder };
         let key = rcgen::KeyPair::generate().unwrap();
- plane.write("accounts.key", &(key.serialize_pem() + &key.public_key_pem()));
+        plane.write("accounts.key", &(key.serialize_pem() + &key.public_key_pem()));
         plane.write("tokens.csv", &format!("{},admin,1,system:masters\n", plane.admin_token));
         plane.write_kubeconfig("admin.json", &plane.admin_token);
 

@@ -95,10 +95,10 @@ impl Running {
     }
 
     pub fn kill(&mut self) {
- self.0.kill().and_then(|()| self.0.wait()).unwrap();
-}
+        self.0.kill().and_then(|()| self.0.wait()).unwrap();
+    }
 
-pub fn has_ended(&mut self) -> bool {
+    pub fn has_ended(&mut self) -> bool {
         self.0.try_wait().unwrap().is_some()
     }
 }
@@ -123,12 +123,12 @@ pub fn processes_in(folder: &Path, word: &str) -> Vec<i32> {
 }
 
 pub fn executors_in(folder: &Path) -> Vec<i32> {
-        let mut pids = processes_in(folder, "CoarseGrainedExecutorBackend");
-        pids.extend(processes_in(folder, "/bin/sleep 600"));
-        // A JVM that is starting a Python worker has a twin for a moment.
-        let parent =
-            |pid| procfs::process::Process::new(pid).and_then(|process| process.stat()).map(|stat| stat.ppid);
-        pids.iter().copied().filter(|&pid| parent(pid).is_ok_and(|parent| !pids.contains(&parent))).collect()
+    let mut pids = processes_in(folder, "CoarseGrainedExecutorBackend");
+    pids.extend(processes_in(folder, "/bin/sleep 600"));
+    // A JVM that is starting a Python worker has a twin for a moment.
+    let parent =
+        |pid| procfs::process::Process::new(pid).and_then(|process| process.stat()).map(|stat| stat.ppid);
+    pids.iter().copied().filter(|&pid| parent(pid).is_ok_and(|parent| !pids.contains(&parent))).collect()
 }
 
 pub fn signal(pid: i32, signal: Signal) {

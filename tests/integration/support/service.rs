@@ -164,7 +164,7 @@ impl Service {
 
     /// The pids of the executors that really run, whoever started them.
     pub fn executor_processes(&self) -> Vec<i32> {
-executors_in(self.home())
+        executors_in(self.home())
     }
 }
 

@@ -84,7 +84,7 @@ impl Backoff {
         // Those that were accepted before a refusal say nothing of whether the next one will be.
         let is_trying = || newest().is_some_and(|at| at >= self.failed_at || self.refusals == 0);
         let (until, reason) = self.pause.as_ref()?;
- (now < *until || is_trying()).then_some(reason)
+        (now < *until || is_trying()).then_some(reason)
     }
 
     pub fn deadline(&self, now: Time) -> Time {

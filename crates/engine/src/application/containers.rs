@@ -65,6 +65,10 @@ impl Containers {
         self.by_id.get(&id).copied()
     }
 
+    pub fn ids(&self) -> impl Iterator<Item = ExecutorId> {
+        self.by_id.keys().copied()
+    }
+
     pub fn ids_where(&self, test: impl Fn(&Container) -> bool) -> Vec<ExecutorId> {
         self.by_id.iter().filter(|(_, container)| test(container)).map(|(&id, _)| id).collect()
     }

@@ -4,6 +4,7 @@ use super::{Application, Link, Phase};
 use crate::ids::ExecutorId;
 use crate::model::{Executor, Status};
 use crate::output::ReleaseMode;
+use crate::reasons::ReleaseCause;
 use crate::resources::Resources;
 use crate::time::{Millis, Time};
 
@@ -32,13 +33,13 @@ impl Application {
         for (id, since) in self.containers.doomed.clone() {
             let Some(executor) = self.model.executors.get(id) else {
                 if self.containers.get(id).is_some_and(|container| container.phase == Phase::Starting) {
-                    self.ask_back(now, ReleaseMode::IfIdle, vec![id]);
+                    self.give_up(now, ReleaseMode::IfIdle, vec![id], ReleaseCause::Doomed);
                 }
                 continue;
             };
             let waits = executor.status == Status::Draining && !self.last_steps.contains_key(&id);
             if executor.status == Status::Active {
-                self.ask_back(now, ReleaseMode::Cordon, vec![id]);
+                self.give_up(now, ReleaseMode::Cordon, vec![id], ReleaseCause::Doomed);
             } else if waits
                 && self.can_migrate(executor)
                 && (executor.running == 0 || now >= since + LAST_TASKS)
@@ -107,11 +108,10 @@ impl Application {
             return Vec::new();
         }
         let needed = self.model.jobs.needed_shuffles();
-        let cordoned = self
-            .model
-            .executors
-            .iter()
-            .filter(|(id, e)| e.status == Status::Draining && self.last_steps.get(id).is_none_or(|step| step.0 == ReleaseMode::Resume));
+        let cordoned = self.model.executors.iter().filter(|(id, e)| {
+            e.status == Status::Draining
+                && self.last_steps.get(id).is_none_or(|step| step.0 == ReleaseMode::Resume)
+        });
         sorted(
             cordoned
                 .filter(|(id, _)| !self.containers.doomed.contains_key(id))

@@ -8,6 +8,7 @@ use crate::model::{Event, Snapshot, Status};
 use crate::output::ReleaseMode;
 use crate::reasons::{EndReason, Exit, ExitCause};
 use crate::registration::Mode;
+use crate::story::Milestone;
 use crate::time::{Millis, Time};
 
 /// A driver that declines knows something that we do not yet. This gives its events time to arrive.
@@ -101,11 +102,17 @@ impl Application {
         let Some(pool) = self.pools.get_mut(&profile) else { return false };
         if self.registration.mode == Mode::Attached {
             pool.allowance.note_arrivals(1);
+            self.chronicle.note(Milestone::Registered { profile, executor: id, launched_at: None });
             return true;
         }
         match self.containers.get(id) {
             Some(container) if container.is_starting() && container.profile == profile => {
                 pool.backoff.note_registered(container.requested_at);
+                // One that an earlier coordinator launched has been registered for long.
+                let launched_at = if let Seen::Launched(at) = container.seen { Some(at) } else { None };
+                if !self.recovered {
+                    self.chronicle.note(Milestone::Registered { profile, executor: id, launched_at });
+                }
                 self.containers.change(id, |container| {
                     container.phase = Phase::Registered;
                     if container.seen == Seen::Interrupted {
@@ -135,7 +142,8 @@ impl Application {
                 ReleaseMode::Cordon | ReleaseMode::Migrate => self.model.set_status(id, Status::Draining),
                 // It was made active when it was asked. Since then an older snapshot may have undone that.
                 ReleaseMode::Resume
-                    if self.model.executors.get(id).is_some_and(|e| e.status == Status::Draining) && !self.last_steps.contains_key(&id) =>
+                    if self.model.executors.get(id).is_some_and(|e| e.status == Status::Draining)
+                        && !self.last_steps.contains_key(&id) =>
                 {
                     self.reactivate(id)
                 }

@@ -7,6 +7,7 @@ use crate::ids::{ExecutorId, ProfileId};
 use crate::model::{Event, Status};
 use crate::output::{Effect, Launch, Record};
 use crate::reasons::{EndReason, Exit, ExitCause, LaunchError, Notice};
+use crate::story::Milestone;
 use crate::time::Time;
 
 /// Rounds of executors that may die before doing any work, before an application that has none is failed.
@@ -55,6 +56,11 @@ impl Application {
             Ok(()) => {
                 self.containers.change(id, |container| container.seen = Seen::Launched(cx.now));
                 cx.record(Record::Launched(self.container_id(id)));
+                self.chronicle.note(Milestone::Launched {
+                    profile: container.profile,
+                    executor: id,
+                    requested_at: container.requested_at,
+                });
                 if let Some(pool) = self.pools.get_mut(&container.profile) {
                     pool.backoff.note_launched(container.requested_at);
                 }
@@ -150,6 +156,9 @@ impl Application {
     fn report_loss(&mut self, cx: &Context, id: ExecutorId, exit: &Exit) {
         if self.containers.get(id).is_some_and(|container| container.phase != Phase::Stopping) {
             self.lost.push((id, exit.clone()));
+            if !self.chronicle.releasing.contains_key(&id) {
+                self.chronicle.note(Milestone::Lost(id, exit.clone()));
+            }
         }
         self.model.apply(cx.now, &Event::ExecutorRemoved(id));
         self.policy.wake(cx.now);

@@ -132,7 +132,7 @@ fn record(cx: &mut Context, app: AppId, profile: ProfileId, pool: &mut Pool, per
     let meter = &mut pool.meter;
     let (millis, borrowed) = (std::mem::take(&mut meter.millis), std::mem::take(&mut meter.borrowed_millis));
     meter.due = (meter.total() > 0).then(|| cx.now + PERIOD);
-    let (shape, reading) = (pool.shape.clone(), meter.reading);
+    let (shape, reading) = (pool.shape.clone(), Reading { borrowed: cx.borrowed_fraction, ..meter.reading });
     cx.record(Record::Used(Box::new(Usage {
         app,
         profile,

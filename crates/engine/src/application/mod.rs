@@ -2,6 +2,7 @@
 
 mod allowance;
 mod backoff;
+mod chronicle;
 mod containers;
 mod drains;
 mod driver;
@@ -10,12 +11,14 @@ mod meter;
 mod plan;
 mod release;
 mod report;
+mod stays;
 mod victims;
 
 use std::collections::BTreeMap;
 
 pub use allowance::Allowance;
 use backoff::Backoff;
+use chronicle::{Chronicle, Told};
 use containers::Containers;
 pub use containers::{Container, Phase, Seen};
 pub use meter::Meter;
@@ -98,6 +101,7 @@ pub struct Pool {
     /// The charge that the store has for an attached application.
     pub stored_charge: u32,
     pub meter: Meter,
+    told: Told,
 }
 
 /// A registration's configuration, validated.
@@ -131,6 +135,9 @@ pub struct Application {
     pub ticket: Option<u32>,
     /// The limit on running applications that keeps it waiting.
     pub unseated: Option<Wait>,
+    /// Its tenant, or one above it, if that is paused.
+    pub paused_by: Option<String>,
+    pub chronicle: Chronicle,
     /// Since when it has been promised room that is not free yet.
     pub promised_since: Option<Time>,
     /// As the user set them, before the tenant's ceilings.
@@ -178,6 +185,8 @@ impl Application {
             model: Model::new(settings, parsed.profile),
             ticket: None,
             unseated: None,
+            paused_by: None,
+            chronicle: Chronicle::default(),
             promised_since: None,
             own_settings: parsed.settings,
             driver: parsed.driver,

@@ -3,7 +3,7 @@
 use super::{Application, Context, Link, Pool};
 use crate::ids::ProfileId;
 use crate::output::{Message, Record, ReleaseMode};
-use crate::reasons::EndReason;
+use crate::reasons::{EndReason, ReleaseCause};
 use crate::resources::Resources;
 use crate::shares::{Standing, Yield};
 use crate::time::{Millis, Time};
@@ -65,7 +65,9 @@ impl Application {
     }
 
     fn may_ask(&self) -> bool {
-        matches!(self.link, Link::Connected | Link::Queued { .. }) && self.unseated.is_none()
+        matches!(self.link, Link::Connected | Link::Queued { .. })
+            && self.unseated.is_none()
+            && self.paused_by.is_none()
     }
 
     /// A gang is started whole, whatever its size.
@@ -76,7 +78,8 @@ impl Application {
     }
 
     pub(super) fn backing_off<'a>(&self, now: Time, profile: ProfileId, pool: &'a Pool) -> Option<&'a str> {
-        let newest = || self.containers.starting(profile).next_back().map(|(_, container)| container.requested_at);
+        let newest =
+            || self.containers.starting(profile).next_back().map(|(_, container)| container.requested_at);
         pool.backoff.hold(now, || if pool.promised > 0 { Some(Time::NEVER) } else { newest() })
     }
 
@@ -84,7 +87,7 @@ impl Application {
     pub(super) fn ask(&self, now: Time, profile: ProfileId, pool: &Pool) -> u32 {
         let supply = self.supply(profile, pool);
         let held_back = self.backing_off(now, profile, pool).is_some();
-if !self.may_ask()
+        if !self.may_ask()
             || held_back
             || self.has_too_many_pending(profile, pool)
             || supply >= self.wanted(profile)
@@ -111,6 +114,7 @@ if !self.may_ask()
         self.leave_queue_if_ready(cx);
         self.read_meters(cx.now);
         self.record_meters(cx, cx.now);
+        self.keep_chronicle(cx, cx.now);
 
         let mut standing = Standing::default();
         if !matches!(self.link, Link::Queued { .. } | Link::Ended) {
@@ -151,9 +155,7 @@ if !self.may_ask()
 
     fn leave_queue_if_ready(&mut self, cx: &Context) {
         let has_minimum = |pool: &Pool| pool.allowance.granted() >= self.wanted(ProfileId::DEFAULT);
-        if matches!(self.link, Link::Queued { .. })
-            && self.unseated.is_none()
-            && self.pools.values().all(has_minimum)
+        if matches!(self.link, Link::Queued { .. }) && self.may_ask() && self.pools.values().all(has_minimum)
         {
             self.link = Link::Admitted { until: cx.now + cx.options.start_timeout };
             self.tell(Message::Admitted);
@@ -218,7 +220,9 @@ if !self.may_ask()
     }
 
     pub fn deadline(&self, cx: &Context) -> Time {
-        self.pools.values().fold(self.next_step(cx), |deadline, pool| deadline.min(pool.meter.deadline()))
+        self.pools.values().fold(self.next_step(cx).min(self.chronicle.deadline()), |deadline, pool| {
+            deadline.min(pool.meter.deadline())
+        })
     }
 
     fn next_step(&self, cx: &Context) -> Time {
@@ -275,7 +279,7 @@ if !self.may_ask()
             let surplus = self.granted(profile, pool).saturating_sub(self.wanted(profile));
             let newest =
                 self.containers.starting(profile).rev().take(surplus as usize).map(|(id, _)| id).collect();
-            self.ask_back(cx.now, ReleaseMode::IfIdle, newest);
+            self.give_up(cx.now, ReleaseMode::IfIdle, newest, ReleaseCause::Unwanted);
         }
     }
 }

@@ -11,7 +11,8 @@ use crate::ids::{ExecutorId, ProfileId, ShuffleId};
 use crate::model::{Executor, Status};
 use crate::output::{Message, Release, ReleaseMode};
 use crate::policy;
-use crate::reasons::Warning;
+use crate::reasons::{ReleaseCause, Warning};
+use crate::story::Milestone;
 use crate::time::{Millis, Time};
 
 impl Application {
@@ -50,7 +51,7 @@ impl Application {
         overdue
     }
 
-    fn floor(&self, profile: ProfileId) -> u32 {
+    pub(super) fn floor(&self, profile: ProfileId) -> u32 {
         let settings = &self.model.settings;
         if self.lacks_gang(profile) { settings.min } else { self.wanted(profile).max(settings.min) }
     }
@@ -94,12 +95,12 @@ impl Application {
         };
         let (with_data, empty) = leaving.into_iter().partition(migrates);
         self.retry_release_at(retry_at);
-        self.ask_back(now, ReleaseMode::Cordon, with_data);
-        self.ask_back(now, ReleaseMode::IfIdle, empty);
+        self.give_up(now, ReleaseMode::Cordon, with_data, ReleaseCause::Idle);
+        self.give_up(now, ReleaseMode::IfIdle, empty, ReleaseCause::Idle);
     }
 
     /// Until when the executor's data is worth an executor to hold it.
-    fn keep_until(&self, executor: &Executor, needed: &HashSet<ShuffleId>) -> Time {
+    pub(super) fn keep_until(&self, executor: &Executor, needed: &HashSet<ShuffleId>) -> Time {
         if self.model.holds_checkpoint(executor) {
             Time::NEVER
         } else if self.migration.fallback_storage || executor.shuffles().len() == 0 {
@@ -111,8 +112,11 @@ impl Application {
         }
     }
 
-    /// The first step of a release. The executors stay charged, and nothing is stopped until the driver agrees.
+    /// One step of a release. The executors stay charged, and nothing is stopped until the driver agrees.
     pub(super) fn ask_back(&mut self, now: Time, mode: ReleaseMode, executors: Vec<ExecutorId>) {
+        if executors.is_empty() {
+            return;
+        }
         for &id in &executors {
             match self.model.executors.get(id).map(|executor| executor.status) {
                 Some(Status::Active) => self.model.set_status(id, Status::Asked),
@@ -121,8 +125,8 @@ impl Application {
             }
         }
         let next_task = self.model.demand.next_task();
+        self.chronicle.note(Milestone::Asked(executors.clone(), mode));
         match self.outbox.last_mut() {
-            _ if executors.is_empty() => {}
             Some(Message::Release(last)) if (last.mode, last.next_task) == (mode, next_task) => {
                 last.executors.extend(executors)
             }

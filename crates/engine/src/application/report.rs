@@ -14,6 +14,11 @@ impl Application {
             Link::Returning | Link::Admitted { .. } | Link::Ended => return None,
             Link::Connected | Link::Queued { .. } => {}
         }
+        let lacks =
+            |(&profile, pool)| self.ticket.is_some() || self.supply(profile, pool) < self.wanted(profile);
+        if let Some(tenant) = self.paused_by.as_ref().filter(|_| self.pools.iter().any(lacks)) {
+            return Some(Wait::Paused(tenant.clone()));
+        }
         self.unseated.clone().or_else(|| {
             self.pools.iter().find_map(|(&profile, pool)| {
                 let (executors, max) = (self.model.gang(profile), self.most());
@@ -47,8 +52,10 @@ impl Application {
     /// Sends what has gathered for the driver. However often the grant has changed, it goes once.
     pub fn flush(&mut self, now: Time, out: &mut Output, shares: &Shares) {
         self.pools.values_mut().for_each(|pool| pool.candidates = None);
+        self.note_changes(now);
         let mut messages = std::mem::take(&mut self.outbox);
         if let Some(grant) = self.changed_grant(now, shares) {
+            self.chronicle.note_wait(&grant.wait);
             // Before any release, or an attached application would replace the executors that it gives up.
             let first_release = messages.iter().position(|message| matches!(message, Message::Release(_)));
             messages.insert(first_release.unwrap_or(messages.len()), Message::Grant(grant));
@@ -56,6 +63,7 @@ impl Application {
         if !self.lost.is_empty() {
             messages.push(Message::Lost(std::mem::take(&mut self.lost)));
         }
+        self.pass_milestones_on(now, out);
         out.effects.extend(messages.into_iter().map(|message| Effect::Tell(self.id, message)));
     }
 

@@ -3,11 +3,13 @@
 //! Executors are earmarked one at a time, and given up only if enough are found for the one who waits.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use super::{Application, Context, Link, Pool};
 use crate::ids::{ExecutorId, ProfileId};
 use crate::model::Status;
 use crate::output::ReleaseMode;
+use crate::reasons::ReleaseCause;
 use crate::shares::{Tier, Yield};
 use crate::time::{Millis, Time};
 
@@ -180,7 +182,23 @@ impl Application {
         }
     }
 
-    pub fn give_up_earmarked(&mut self, cx: &mut Context) {
+    /// Returns how many of its executors are there.
+    pub fn drain_host(&mut self, cx: &mut Context, host: &str) -> usize {
+        let there =
+            self.model.executors.iter().filter(|(_, e)| {
+                *e.host == *host && e.status == Status::Active && self.link == Link::Connected
+            });
+        let there: BTreeSet<_> = there.map(|(id, executor)| (id, executor.profile)).collect();
+        for &(id, profile) in &there {
+            self.pools
+                .entry(profile)
+                .and_modify(|pool| pool.earmarked.push(Victim::Executor(id, ReleaseMode::Cordon)));
+        }
+        self.give_up_earmarked(cx, ReleaseCause::HostDrained);
+        there.len()
+    }
+
+    pub fn give_up_earmarked(&mut self, cx: &mut Context, cause: ReleaseCause) {
         let (generation, mut asked) = (self.next_generation(), Vec::new());
         for (&profile, pool) in &mut self.pools {
             let mut total = pool.allowance.granted().max(self.model.executors.count(profile).active);
@@ -196,6 +214,6 @@ impl Application {
             }
             pool.allowance.set(total.min(pool.allowance.granted()), generation);
         }
-        asked.into_iter().for_each(|(mode, id)| self.ask_back(cx.now, mode, vec![id]));
+        asked.into_iter().for_each(|(mode, id)| self.give_up(cx.now, mode, vec![id], cause));
     }
 }

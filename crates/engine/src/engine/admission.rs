@@ -84,7 +84,8 @@ impl Engine {
         Ok(Application::new(now, id, registration, parsed, tenant, &mut self.shares))
     }
 
-    pub(super) fn insert(&mut self, app: Application) {
+    pub(super) fn insert(&mut self, mut app: Application) {
+        app.paused_by = self.paused_above(&app.registration.tenant);
         self.last_app = self.last_app.max(app.id);
         self.by_resume_key.insert(app.registration.resume_key.clone(), app.id);
         *self.by_token.entry(app.registration.token.clone()).or_default() += 1;

@@ -1,11 +1,13 @@
 //! The engine: every application and the ledger, behind one set of inputs.
 
+mod administration;
 mod admission;
 mod grace;
 mod recovery;
 mod reload;
 mod seats;
 mod sharing;
+mod views;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,11 +19,9 @@ use crate::ids::{AppId, ContainerId, ExecutorId};
 use crate::model::{Event, Snapshot};
 use crate::output::{Effect, Output, Record, ReleaseMode};
 use crate::reasons::{EndReason, LaunchError, Notice};
-use crate::registration::Registration;
 use crate::resources::Resources;
 use crate::shares::{NodeId, Shares};
-use crate::status::{ApplicationStatus, TenantStatus};
-use crate::tenants::{TenantSpec, Tenants};
+use crate::tenants::Tenants;
 use crate::time::{Millis, Time};
 
 /// What the operator says of the cluster, beside its tenants.
@@ -73,6 +73,7 @@ pub struct Engine {
     by_resume_key: HashMap<String, AppId>,
     /// How many applications each token has.
     by_token: HashMap<String, u32>,
+    paused: BTreeSet<String>,
     last_app: AppId,
     /// How many applications have been forgotten and not yet cleaned up.
     cleaning: usize,
@@ -106,6 +107,7 @@ impl Engine {
             apps: HashMap::default(),
             by_resume_key: HashMap::default(),
             by_token: HashMap::default(),
+            paused: BTreeSet::new(),
             last_app: AppId::default(),
             cleaning: 0,
             timers: BTreeSet::new(),
@@ -173,6 +175,12 @@ impl Engine {
         self.hear(now, app, |app, cx| app.handle_snapshot(cx, snapshot));
     }
 
+    pub fn handle_hosts(&mut self, app: AppId, hosts: Vec<(ExecutorId, String)>) {
+        if let Some(app) = self.apps.get_mut(&app) {
+            hosts.into_iter().for_each(|(executor, host)| app.model.set_host(executor, host));
+        }
+    }
+
     pub fn handle_release_answer(
         &mut self,
         now: Time,
@@ -196,14 +204,6 @@ impl Engine {
 
     pub fn handle_end(&mut self, now: Time, app: AppId, reason: EndReason) {
         self.change(now, app, |app, cx| app.end(cx, reason));
-    }
-
-    /// Ends the token's applications, whether or not their drivers are connected.
-    pub fn handle_revocation(&mut self, now: Time, token: &str) {
-        let its = self.apps.values().filter(|app| app.registration.token == token).map(|app| app.id);
-        its.collect::<BTreeSet<_>>()
-            .into_iter()
-            .for_each(|app| self.handle_end(now, app, EndReason::Revoked));
     }
 
     pub fn handle_cleaned_up(&mut self, now: Time, app: AppId) {
@@ -292,13 +292,14 @@ impl Engine {
         let mut cx = Context::new(now, &self.options, &mut self.out, &self.shares, &app);
         app.advance_meters(&mut cx);
         app.record_meters(&mut cx, Time::NEVER);
+        app.flush(now, cx.out, &self.shares);
+        app.keep_chronicle(&mut cx, Time::NEVER);
         if app.is_managed() {
             cx.out.effects.push(Effect::CleanUp(id));
             self.cleaning += 1;
         } else if app.ticket.is_none() {
             cx.record(Record::Closed(id));
         }
-        app.flush(now, &mut self.out, &self.shares);
         self.shares.remove_application(now, app.node);
         self.by_token.entry(app.registration.token.clone()).and_modify(|count| *count -= 1);
         self.by_resume_key.remove(&app.registration.resume_key);
@@ -310,31 +311,6 @@ impl Engine {
     /// Whether anything of an application that has ended is still being removed.
     pub fn is_winding_down(&self) -> bool {
         self.cleaning > 0 || self.apps.values().any(|app| app.link == Link::Ended)
-    }
-
-    pub fn registration(&self, app: AppId) -> Option<&Registration> {
-        Some(&self.apps.get(&app)?.registration)
-    }
-
-    /// The cluster first, and each tenant before its children.
-    pub fn tenant_statuses(&self) -> Vec<TenantStatus> {
-        let status = |spec: &TenantSpec| TenantStatus {
-            name: spec.name.clone(),
-            used: self.shares.dimensions().amounts(self.shares.totals(self.shares.tenant(&spec.name)).used),
-            guaranteed: spec.guaranteed.clone(),
-            max: spec.max.clone(),
-        };
-        self.tenants.iter().map(|tenant| status(&tenant.spec)).collect()
-    }
-
-    /// Oldest first.
-    pub fn application_statuses(&self, now: Time) -> Vec<ApplicationStatus> {
-        let in_order: BTreeMap<_, _> = self.apps.iter().collect();
-        in_order.values().map(|app| app.status(now, &self.shares)).collect()
-    }
-
-    pub fn application_status(&self, now: Time, app: AppId) -> Option<ApplicationStatus> {
-        Some(self.apps.get(&app)?.status(now, &self.shares))
     }
 }
 

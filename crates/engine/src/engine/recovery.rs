@@ -1,11 +1,14 @@
 //! Picking up where the store says that the last coordinator stopped.
 
+use std::collections::BTreeSet;
+
 use super::Engine;
 use crate::application::{Allowance, Container, Meter, Parsed, Phase, Seen};
 use crate::ids::{AppId, ExecutorId, ProfileId};
 use crate::reasons::Refusal;
 use crate::registration::Registration;
 use crate::resources::Shape;
+use crate::story::Story;
 use crate::time::Time;
 use crate::usage::Reading;
 
@@ -15,6 +18,7 @@ pub struct Recovered {
     pub last_app: AppId,
     /// Those that have not been closed.
     pub applications: Vec<RecoveredApplication>,
+    pub paused_tenants: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -27,6 +31,7 @@ pub struct RecoveredApplication {
     /// What an attached application was charged, by profile.
     pub charges: Vec<(ProfileId, Shape, u32)>,
     pub meters: Vec<(ProfileId, Shape, Reading)>,
+    pub story: Story,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,7 +45,7 @@ pub struct RecoveredContainer {
 impl Engine {
     /// Charges all that may still exist. Call it before any driver is heard, and follow it with a listing.
     pub fn handle_recovery(&mut self, now: Time, recovered: Recovered) -> Result<(), Refusal> {
-        self.last_app = recovered.last_app;
+        (self.last_app, self.paused) = (recovered.last_app, recovered.paused_tenants);
         let mut tenants = self.tenants.clone();
         recovered.applications.iter().for_each(|stored| tenants.keep(&stored.registration.tenant, None));
         self.rebuild(now, tenants, &[]);
@@ -48,7 +53,9 @@ impl Engine {
         let (dimensions, mut idle) = (self.shares.dimensions().clone(), Vec::new());
         for stored in recovered.applications {
             let parsed = Parsed::new(&stored.registration)?;
-            let app = self.new_application(now, stored.id, stored.registration, parsed)?;
+            let mut app = self.new_application(now, stored.id, stored.registration, parsed)?;
+            app.mark_recovered(now);
+            app.chronicle.story = stored.story;
             self.insert(app);
             if stored.containers.is_empty() && stored.charges.is_empty() {
                 idle.push(stored.id);
@@ -56,7 +63,6 @@ impl Engine {
                 self.seat(now, stored.id, true);
             }
             self.change(now, stored.id, |app, cx| {
-                app.mark_recovered(now);
                 app.containers.last_id = stored.last_executor;
                 for RecoveredContainer { executor, profile, shape, launched } in stored.containers {
                     app.pool(profile, &shape, &dimensions);

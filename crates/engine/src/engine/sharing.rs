@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use super::Engine;
 use crate::application::Application;
 use crate::ids::{AppId, ProfileId};
+use crate::reasons::ReleaseCause;
 use crate::resources::Resources;
 use crate::shares::{Claim, NodeId, Shortage, Tier};
 use crate::time::{Millis, Time};
@@ -190,11 +191,13 @@ impl Engine {
         }
         let enough = self.shares.shortage(claim.node, claim.size).is_none();
         for &victim in &victims {
-            self.change(
-                now,
-                victim,
-                |app, cx| if enough { app.give_up_earmarked(cx) } else { app.spare_earmarked() },
-            );
+            self.change(now, victim, |app, cx| {
+                if enough {
+                    app.give_up_earmarked(cx, ReleaseCause::TakenBack)
+                } else {
+                    app.spare_earmarked()
+                }
+            });
         }
         let taken_from =
             victims.iter().filter(|_| enough).filter_map(|victim| Some(self.apps.get(victim)?.node));
@@ -219,10 +222,11 @@ impl Engine {
             } else {
                 Tier::Surplus
             };
+            let cause = if hardest == Tier::Firm { ReleaseCause::OverCap } else { ReleaseCause::TakenBack };
             if let Some((victim, offer)) = self.shares.victim_of_cap(at, hardest, dimension) {
                 self.change(now, victim, |app, cx| {
                     app.earmark(now, offer);
-                    app.give_up_earmarked(cx);
+                    app.give_up_earmarked(cx, cause);
                 });
             } else if let Some(app) = self.newest_revocable_promise(at) {
                 self.change(now, app, |app, _| app.drop_promises());

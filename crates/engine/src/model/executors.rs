@@ -21,6 +21,7 @@ struct HeldShuffle {
 #[derive(Clone, Debug)]
 pub struct Executor {
     pub profile: ProfileId,
+    pub host: Box<str>,
     pub status: Status,
     pub running: u32,
     /// It has been given a task at some time.
@@ -202,6 +203,7 @@ impl Executors {
         let (status, shuffles, cache) = Default::default();
         entry.insert(Executor {
             profile,
+            host: Box::default(),
             status,
             running: 0,
             has_worked: false,

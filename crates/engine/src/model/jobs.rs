@@ -43,6 +43,14 @@ impl Jobs {
         self.active_shuffles().chain(self.executions.values().flatten().copied()).collect()
     }
 
+    pub fn first_to_need(&self, shuffle: ShuffleId) -> Option<JobId> {
+        self.running
+            .iter()
+            .filter(|(_, stages)| stages.iter().any(|stage| stage.shuffle == shuffle))
+            .map(|(&job, _)| job)
+            .min()
+    }
+
     pub(super) fn start(&mut self, job: &Job) {
         if self.running.contains_key(&job.id) {
             return;

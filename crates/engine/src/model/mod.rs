@@ -93,6 +93,10 @@ impl Model {
         self.executors.set_status(executor, status);
     }
 
+    pub fn set_host(&mut self, executor: ExecutorId, host: String) {
+        self.executors.change(executor, |executor| executor.host = host.into());
+    }
+
     /// An event about something unknown changes nothing; the next snapshot brings what is missing.
     pub fn apply(&mut self, now: Time, event: &Event) -> Signal {
         match *event {

@@ -5,7 +5,7 @@ mod spark;
 
 use std::collections::BTreeMap;
 
-pub use spark::{SparkPolicy, timed_out};
+pub use spark::{SparkPolicy, timed_out, timeout_of};
 
 use crate::ids::{ExecutorId, ProfileId};
 use crate::model::Model;

@@ -31,6 +31,7 @@ pub struct SparkPolicy {
     initializing: bool,
     /// When targets may next rise. One timer serves all profiles.
     add_at: Time,
+    backlog_since: Time,
     /// No executor that could be released times out before this.
     idle_check_at: Time,
 }
@@ -44,6 +45,7 @@ impl SparkPolicy {
             ramps: BTreeMap::from([(ProfileId::DEFAULT, Ramp { target: settings.initial, step: 1 })]),
             initializing: true,
             add_at: Time::NEVER,
+            backlog_since: Time::NEVER,
             idle_check_at: Time::NEVER,
         }
     }
@@ -56,6 +58,11 @@ impl SparkPolicy {
 
     pub fn target(&self, profile: ProfileId) -> u32 {
         self.ramps.get(&profile).map_or(0, |ramp| ramp.target)
+    }
+
+    /// Since when tasks have waited without a break.
+    pub fn backlog_since(&self) -> Time {
+        self.backlog_since
     }
 
     /// Asks for a tick soon, because something that the policy reads has changed.
@@ -72,10 +79,12 @@ impl SparkPolicy {
                 self.ramps.entry(profile).or_insert(Ramp { target: settings.initial, step: 1 });
                 self.observe(now, Signal::Backlogged, settings);
             }
-            Signal::Backlogged if self.add_at == Time::NEVER => self.add_at = now + settings.backlog_timeout,
+            Signal::Backlogged if self.add_at == Time::NEVER => {
+                (self.add_at, self.backlog_since) = (now + settings.backlog_timeout, now)
+            }
             Signal::Backlogged => {}
             Signal::Drained => {
-                self.add_at = Time::NEVER;
+                (self.add_at, self.backlog_since) = (Time::NEVER, Time::NEVER);
                 self.ramps.values_mut().for_each(|ramp| ramp.step = 1);
             }
         }
@@ -167,7 +176,7 @@ pub fn timed_out(now: Time, model: &Model) -> (Vec<ExecutorId>, Time) {
     (overdue, next)
 }
 
-fn timeout_of(executor: &Executor, settings: &Settings) -> Time {
+pub fn timeout_of(executor: &Executor, settings: &Settings) -> Time {
     if executor.status != Status::Active || executor.running > 0 || executor.pinned {
         return Time::NEVER;
     }

@@ -47,7 +47,7 @@ fn every_refusal_names_the_setting_to_change() {
     }
     let refusal = world.try_start(application("elt", "")).unwrap_err().to_string();
     assert!(refusal.contains("spark.apportion.tenant") && refusal.contains("\"elt\""), "{refusal}");
-    assert_eq!(world.engine.application_statuses(world.now), []);
+    assert_eq!(world.engine.find(|_, _| true), []);
 }
 
 #[test]

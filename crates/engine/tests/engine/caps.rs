@@ -16,7 +16,7 @@ fn a_backlog_ramps_up_by_doubling_and_is_given_back_when_idle() {
     world.pass_until_done(app);
     world.pass(6);
     assert_eq!(world.holds(app), 0);
-    world.pass(1); // Its usage is recorded.
+    world.pass(62); // Its usage and its story are stored.
     assert_eq!(world.engine.poll_deadline(), None, "an idle application is never woken");
 }
 

@@ -65,8 +65,8 @@ pub struct Driver {
     pub connected: bool,
     pub executors: BTreeMap<ExecutorId, SimExecutor>,
     /// Executors that have registered, or never may.
- pub decided: BTreeSet<ExecutorId>,
- /// Events that the engine has not been given yet.
+    pub decided: BTreeSet<ExecutorId>,
+    /// Events that the engine has not been given yet.
     pub events: Vec<Event>,
     /// Executors that the driver has let go, and that will exit.
     pub exiting: Vec<ExecutorId>,
@@ -133,7 +133,7 @@ impl Driver {
 
     pub fn register(&mut self, id: ExecutorId, profile: ProfileId) {
         let slots = self.shapes[&profile].cores;
- self.decided.insert(id);
+        self.decided.insert(id);
         self.executors.insert(id, SimExecutor { profile, slots, ..SimExecutor::default() });
         self.events.push(Event::ExecutorAdded(id, profile));
     }
@@ -247,7 +247,7 @@ impl Driver {
         let (accepted, declined): (Vec<_>, _) =
             release.executors.iter().partition(|&&id| release.mode != ReleaseMode::IfIdle || idle(id));
         self.grant.starting.retain(|id| !accepted.contains(id));
- self.decided.extend(&accepted);
+        self.decided.extend(&accepted);
         for id in &accepted {
             let Some(executor) = self.executors.get_mut(id) else { continue };
             match release.mode {

@@ -1,12 +1,14 @@
 //! Stories about the engine, played against simulated drivers and a simulated cluster.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "test helpers")]
 
+mod administration;
 mod admission;
 mod attached;
 mod caps;
 mod data;
 mod demand;
 mod driver;
+mod explanations;
 mod launches;
 mod limits;
 mod properties;

@@ -48,6 +48,9 @@ impl Stored {
                 charges.retain(|charge| charge.0 != profile);
                 charges.push((profile, shape, executors));
             }
+            Record::Story(app, story) => self.app(app).story = *story,
+            Record::Paused { tenant, paused: true } => drop(self.recovered.paused_tenants.insert(tenant)),
+            Record::Paused { tenant, paused: false } => drop(self.recovered.paused_tenants.remove(&tenant)),
             Record::Used(usage) => {
                 let meters = &mut self.app(usage.app).meters;
                 meters.retain(|meter| meter.0 != usage.profile);

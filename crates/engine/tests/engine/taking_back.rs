@@ -331,6 +331,9 @@ fn a_last_executor_whose_data_cannot_move_works_on_through_the_grace_period() {
     world.pass(20);
     let owner = world.run_in("owner", "", tasks(1, 1));
 
-    assert!(world.pass_until_done(owner) < Millis::from_secs(45), "the batch ended first, and nothing was killed");
+    assert!(
+        world.pass_until_done(owner) < Millis::from_secs(45),
+        "the batch ended first, and nothing was killed"
+    );
     assert!(world.driver(batch).is_done() && !world.driver(batch).lost_work);
 }

@@ -1,4 +1,5 @@
-{{- if not (or .Values.tlsSecret .Values.allowPlaintext) }}{{ fail "set tlsSecret, or allowPlaintext: true" }}{{ end -}}
+{{- if not (or .Values.tlsSecret .Values.allowPlaintext) }}{{ fail "set tlsSecret, or allowPlaintext: true" }}{{ end }}
+{{- $scheme := ternary "HTTP" "HTTPS" (empty .Values.tlsSecret) -}}
 # Headless, because a client is given every coordinator's name and finds the leader itself.
 apiVersion: v1
 kind: Service
@@ -81,9 +82,9 @@ spec:
           ports:
             - { name: grpc, containerPort: 7450 }
             - { name: http, containerPort: 7451 }
-          startupProbe: { httpGet: { path: /healthz, port: http }, periodSeconds: 2, failureThreshold: 150 }
-          livenessProbe: { httpGet: { path: /healthz, port: http }, timeoutSeconds: 5 }
-          readinessProbe: { httpGet: { path: /readyz, port: http }, periodSeconds: 2 }
+          startupProbe: { httpGet: { path: /healthz, port: http, scheme: {{ $scheme }} }, periodSeconds: 2, failureThreshold: 150 }
+          livenessProbe: { httpGet: { path: /healthz, port: http, scheme: {{ $scheme }} }, timeoutSeconds: 5 }
+          readinessProbe: { httpGet: { path: /readyz, port: http, scheme: {{ $scheme }} }, periodSeconds: 2 }
           resources: {{ toJson .Values.resources }}
           securityContext:
             allowPrivilegeEscalation: false

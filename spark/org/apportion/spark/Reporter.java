@@ -164,7 +164,8 @@ final class Reporter extends SparkListener implements CleanerListener {
     int id = Internals.executorNumber(event.executorId());
     if (id >= 0) {
       int profile = event.executorInfo().resourceProfileId();
-      outbox.event("executorAdded", Json.object().put("id", id).put("profile", profile));
+      String host = event.executorInfo().executorHost();
+      outbox.event("executorAdded", Json.object().put("id", id).put("profile", profile).put("host", host));
     }
   }
 

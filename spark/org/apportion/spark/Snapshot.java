@@ -115,8 +115,10 @@ final class Snapshot {
       }
       synchronized (backend) {
         for (String id : Internals.<String>list(backend, "getExecutorIds")) {
+          Option<String> host = scheduler.executorIdToHost().get(id);
           executors.add(Json.object()
               .put("id", Internals.executorNumber(id))
+              .put("host", host.isDefined() ? host.get() : "")
               .put("profile", backend.getExecutorResourceProfileId(id))
               .put("draining", backend.executorsPendingDecommission().contains(id))
               .put("released", backend.executorsPendingToRemove().contains(id)));

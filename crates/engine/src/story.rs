@@ -1,0 +1,152 @@
+//! What has happened to an application, for explanations, charts, metrics and traces.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{ExecutorId, ProfileId};
+use crate::output::ReleaseMode;
+use crate::reasons::{Exit, ReleaseCause, Wait};
+use crate::time::Time;
+use crate::units::{count, numbered};
+use crate::usage::Activity;
+
+const DECISIONS: usize = 40;
+const SAMPLES: usize = 240;
+const BARS: usize = 100;
+const SPANS_IN_A_BAR: usize = 24;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Milestone {
+    Wants {
+        profile: ProfileId,
+        executors: u32,
+        tasks: u64,
+    },
+    /// It wants more executors than have registered, for tasks that have waited `since`.
+    Lacks {
+        profile: ProfileId,
+        since: Time,
+    },
+    Granted {
+        profile: ProfileId,
+        executors: u32,
+    },
+    Waits(Wait),
+    Launched {
+        profile: ProfileId,
+        executor: ExecutorId,
+        requested_at: Time,
+    },
+    /// `launched_at` is not known in attached mode.
+    Registered {
+        profile: ProfileId,
+        executor: ExecutorId,
+        launched_at: Option<Time>,
+    },
+    /// It lacks no executor any more.
+    Satisfied(ProfileId),
+    Releasing(Vec<ExecutorId>, ReleaseCause),
+    Asked(Vec<ExecutorId>, ReleaseMode),
+    /// A release is over. If the executor is `kept`, it was declined or called off.
+    Released {
+        executor: ExecutorId,
+        kept: bool,
+    },
+    Lost(ExecutorId, Exit),
+}
+
+impl Milestone {
+    /// `None` for those that are too small to tell.
+    fn describe(&self) -> Option<String> {
+        let of = |profile: ProfileId| {
+            if profile == ProfileId::DEFAULT { String::new() } else { format!(" of profile {profile}") }
+        };
+        let these = |executors: &[ExecutorId]| numbered("executor", executors.iter().map(|id| id.0));
+        Some(match *self {
+            Self::Wants { profile, executors, tasks } => {
+                format!("wants {}{} for {}", count(executors, "executor"), of(profile), count(tasks, "task"))
+            }
+            Self::Granted { profile, executors } => {
+                format!("is granted {}{} in all", count(executors, "executor"), of(profile))
+            }
+            Self::Waits(ref wait) => format!("waits because {wait}"),
+            Self::Releasing(ref executors, cause) => format!("gives up {}: {cause}", these(executors)),
+            Self::Asked(ref executors, ReleaseMode::Kill) => {
+                format!("has {} killed: the grace period is over", these(executors))
+            }
+            Self::Released { executor, kept: true } => format!("keeps executor {executor} after all"),
+            Self::Lost(executor, ref exit) => format!("loses executor {executor}: {exit}"),
+            _ => return None,
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub pending_tasks: u64,
+    pub wanted: u32,
+    pub granted: u32,
+    pub running: u32,
+}
+
+/// What an executor did from each time on. `None` once it has gone.
+pub type Bar = Vec<(Time, Option<Activity>)>;
+
+/// It has a bounded size however long the application runs, by forgetting detail. It is stored.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Story {
+    /// Oldest first, as all of these are.
+    pub decisions: VecDeque<(Time, String)>,
+    /// Each holds until the next.
+    pub samples: Vec<(Time, Sample)>,
+    pub bars: BTreeMap<ExecutorId, Bar>,
+    pub peak_executors: u32,
+}
+
+impl Story {
+    pub(crate) fn tell(&mut self, at: Time, milestone: &Milestone) {
+        if let Some(text) = milestone.describe() {
+            self.decisions.drain(..(self.decisions.len() + 1).saturating_sub(DECISIONS));
+            self.decisions.push_back((at, text));
+        }
+    }
+
+    /// Says whether anything has changed. `activity` is `None` for an executor that does not exist.
+    pub(crate) fn sample(
+        &mut self,
+        now: Time,
+        sample: Sample,
+        executors: impl Iterator<Item = ExecutorId>,
+        activity: impl Fn(ExecutorId) -> Option<Activity>,
+    ) -> bool {
+        let mut changed = extend(&mut self.samples, now, sample, SAMPLES);
+        let has_gone = |bar: &Bar| bar.last().is_some_and(|span| span.1.is_none());
+        for id in executors.filter(|id| !self.bars.contains_key(id)).take(BARS).collect::<Vec<_>>() {
+            if self.bars.len() >= BARS {
+                let Some((&oldest, _)) = self.bars.iter().find(|(_, bar)| has_gone(bar)) else { break };
+                self.bars.remove(&oldest);
+            }
+            self.bars.insert(id, Bar::new());
+        }
+        for (&id, bar) in self.bars.iter_mut().filter(|(_, bar)| !has_gone(bar)) {
+            changed |= extend(bar, now, activity(id), SPANS_IN_A_BAR);
+        }
+        changed
+    }
+}
+
+/// Adds a value if it is news. Past the limit, one is dropped where they stand closest together.
+pub fn extend<T: PartialEq>(series: &mut Vec<(Time, T)>, now: Time, value: T, limit: usize) -> bool {
+    if series.last().is_some_and(|last| last.1 == value) {
+        return false;
+    }
+    series.push((now, value));
+    if series.len() > limit {
+        let span = |&at: &usize| series[at + 1].0 - series[at - 1].0;
+        let densest = (1..limit).min_by_key(span).unwrap_or(1);
+        series.remove(densest);
+    }
+    true
+}

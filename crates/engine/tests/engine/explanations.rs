@@ -1,0 +1,125 @@
+//! Every wait and every held executor has a reason.
+
+use apportion_engine::status::Explanation;
+use apportion_engine::usage::Activity;
+use apportion_engine::*;
+
+use crate::driver::tasks;
+use crate::world::{World, application, guaranteed, tenant};
+
+fn explain(world: &World, app: AppId) -> Explanation {
+    world.engine.explain(world.now, app, |tenant| tenant != "secret").unwrap()
+}
+
+/// Each executor's reason, and in how many seconds it goes.
+fn stays(world: &World, app: AppId) -> Vec<(String, Option<u64>)> {
+    let reason = |stay: String| stay.split(" (").next().unwrap().to_owned();
+    explain(world, app)
+        .executors
+        .iter()
+        .map(|e| (reason(e.stay.to_string()), e.goes_at.map(|at| (at - world.now).0 / 1000)))
+        .collect()
+}
+
+#[test]
+fn each_executor_says_why_it_stays_and_goes_when_it_said() {
+    let mut world = World::of(5);
+    let app = world.start(application("etl", "initialExecutors=5 cachedExecutorIdleTimeout=100s"));
+    assert_eq!(stays(&world, app)[0], ("starting".to_owned(), None));
+    world.pass(2);
+    world.submit(app, tasks(2, 1).writing(3));
+    world.pass(2);
+    world.submit(app, tasks(1, 500).reading(3));
+    world.driver(app).cache(ExecutorId(3), 7);
+    world.pass(8);
+
+    let expected = [
+        ("running 1 task", None),
+        ("holding shuffle 3 of job 1", None),
+        ("holding cached blocks of RDD 7", Some(90)),
+        ("idle", Some(50)),
+        ("idle", Some(50)),
+    ];
+    assert_eq!(stays(&world, app), expected.map(|(text, seconds)| (text.to_owned(), seconds)));
+    assert_eq!(
+        world.pass_until(|world| !world.executors(app).contains(&ExecutorId(4))),
+        Millis::from_secs(51),
+        "with its exit"
+    );
+
+    world.pass(500);
+    assert_eq!(stays(&world, app)[0], ("holding shuffle 3, which a later job may read".to_owned(), None));
+}
+
+#[test]
+fn only_the_executors_above_the_minimum_are_said_to_go() {
+    let mut world = World::of(5);
+    let (app, fixed) =
+        (world.run("minExecutors=1", tasks(2, 10)), world.start(application("etl", "enabled=false")));
+    world.pass(20);
+    assert_eq!(
+        stays(&world, app),
+        [("idle".to_owned(), Some(52)), ("idle, and kept for the minimum of 1".to_owned(), None)]
+    );
+    assert_eq!(stays(&world, fixed)[0].0, "idle, and kept because dynamic allocation is off");
+}
+
+#[test]
+fn a_wait_names_those_who_hold_the_room_if_the_asker_may_see_them() {
+    let mut world = World::new([("executors", 6)], vec![tenant("etl", []), tenant("secret", [])]);
+    for (tenant, minimum) in [("etl", 2), ("secret", 3)] {
+        world.start(Registration {
+            spark_id: format!("app-{tenant}"),
+            ..application(tenant, &format!("minExecutors={minimum}"))
+        });
+    }
+    let app = world.run("", tasks(10, 100));
+    world.pass(10);
+
+    let Explanation { holders, held_by_others, .. } = explain(&world, app);
+    let named: Vec<_> =
+        holders.iter().map(|holder| (holder.spark_id.as_str(), holder.amount.amount)).collect();
+    assert_eq!(
+        (named, held_by_others.unwrap().to_string()),
+        (vec![("app-etl", 2), ("", 1)], "3 executors".to_owned())
+    );
+}
+
+#[test]
+fn the_story_has_decisions_counts_and_bars_and_outlives_a_restart() {
+    let mut world = World::new([("executors", 2)], vec![tenant("batch", []), guaranteed("owner", 1)]);
+    let app = world.run_in("batch", "", tasks(100, 10));
+    world.pass(20);
+    world.run_in("owner", "minExecutors=1", tasks(1, 1));
+    assert!(
+        stays(&world, app).contains(&(
+            "leaving after 1 running task: another application is owed the room".to_owned(),
+            None
+        ))
+    );
+    world.pass(100);
+    world.restart();
+
+    let story = explain(&world, app).story;
+    let decisions: Vec<_> = story.decisions.iter().map(|(_, text)| text.as_str()).collect();
+    assert_eq!(
+        decisions[..5],
+        [
+            "wants 1 executor for 100 tasks",
+            "is granted 1 executor in all",
+            "wants 3 executors for 100 tasks",
+            "is granted 2 executors in all",
+            "waits because the cluster's max of 2 executors is reached",
+        ]
+    );
+    assert!(
+        decisions.contains(&"gives up executor 2: another application is owed the room"),
+        "{decisions:?}"
+    );
+    assert_eq!((story.peak_executors, story.samples.last().unwrap().1.running), (2, 1));
+    let bar: Vec<_> = story.bars[&ExecutorId(2)].iter().map(|span| span.1).collect();
+    assert!(
+        bar.starts_with(&[Some(Activity::Starting), Some(Activity::Busy)]) && bar.ends_with(&[None]),
+        "{bar:?}"
+    );
+}

@@ -1,0 +1,211 @@
+//! What a caller may see of the cluster, for the admin service, the dashboard and the metrics alike.
+
+use std::sync::Arc;
+
+use apportion_engine::reasons::Stay;
+use apportion_engine::status::{ApplicationStatus, ExecutorStatus, Explanation, State, TenantStatus};
+use apportion_engine::story::Story;
+use apportion_engine::usage::PERIOD;
+use apportion_engine::{AppId, Engine, Registration, Time};
+use apportion_proto::{
+    self as proto, ApplicationState, ExplainResponse, GetStatusResponse, GetUsageRequest, GetUsageResponse,
+    StayReason,
+};
+use tonic::Status;
+
+use super::auth::Sight;
+use super::downstream;
+use super::leadership::Term;
+use crate::store::{Finished, Grouping, StoreError, UsageRow};
+
+impl From<StoreError> for Status {
+    fn from(error: StoreError) -> Self {
+        Self::unavailable(format!("the database failed: {error}"))
+    }
+}
+
+pub fn is_named(key: &str, id: AppId, who: &Registration) -> bool {
+    who.spark_id == key || key.parse() == Ok(id.0)
+}
+
+impl Term {
+    pub async fn status(&self, sight: Sight) -> Result<GetStatusResponse, Status> {
+        let mut tenants =
+            self.coordinator.with_engine(|_, engine| engine.tenant_statuses()).await?.into_iter().map(tenant);
+        let (cluster, tenants) =
+            (tenants.next(), tenants.filter(|tenant| sight.covers(&tenant.name)).collect());
+        let applications = self.coordinator.applications(move |who| sight.covers(&who.tenant)).await?;
+        Ok(GetStatusResponse {
+            cluster,
+            tenants,
+            applications: applications.into_iter().map(application).collect(),
+        })
+    }
+
+    /// Another tenant's application is not found, as if there were none.
+    pub async fn explain(&self, sight: Sight, key: &str) -> Result<(ExplainResponse, Story), Status> {
+        let key: Arc<str> = key.trim().into();
+        let look = {
+            let (sight, key) = (sight.clone(), Arc::clone(&key));
+            move |now, engine: &mut Engine| {
+                let by_id = engine.find(|id, who| is_named(&key, id, who) && sight.covers(&who.tenant)).pop();
+                let id = by_id
+                    .or_else(|| engine.find(|_, who| who.name == *key && sight.covers(&who.tenant)).pop());
+                (now, id.and_then(|id| engine.explain(now, id, |tenant| sight.covers(tenant))))
+            }
+        };
+        let (mut response, story) = match self.coordinator.with_engine(look).await? {
+            (now, Some(explanation)) => running(now, explanation),
+            (now, None) => {
+                let unknown =
+                    || Status::not_found(format!("no application has the id, number or name {key:?}"));
+                self.coordinator.durably(|_, _| ()).await?; // It may have ended a moment ago.
+                let found = self
+                    .store
+                    .find_finished(&key, |tenant| sight.covers(tenant))
+                    .await?
+                    .ok_or_else(unknown)?;
+                let story = self.store.story(found.id).await?;
+                (ExplainResponse { now: now.0, ..finished(found) }, story)
+            }
+        };
+        response.decisions = story
+            .decisions
+            .iter()
+            .map(|(at, text)| proto::Decision { at: at.0, message: text.clone() })
+            .collect();
+        response.peak_executors = story.peak_executors;
+        Ok((response, story))
+    }
+
+    pub async fn usage(&self, sight: Sight, request: GetUsageRequest) -> Result<GetUsageResponse, Status> {
+        if request.until.is_some_and(|until| until <= request.since) {
+            return Err(Status::invalid_argument("the end of the time must be after its start"));
+        }
+        let now = self.coordinator.durably(|now, _| now).await?.0;
+        let until =
+            request.until.and_then(|until| until.checked_next_multiple_of(PERIOD.0)).unwrap_or(now).min(now);
+        let since = request.since.min(until) / PERIOD.0 * PERIOD.0;
+        let by = match request.by() {
+            proto::Grouping::Unspecified | proto::Grouping::Tenant => Grouping::Tenant,
+            proto::Grouping::User => Grouping::User,
+            proto::Grouping::Application => Grouping::Application,
+        };
+        let mut rows = self.store.usage(Time(since)..Time(until), by, |tenant| sight.covers(tenant)).await?;
+        rows.retain(|_| request.since < until);
+        rows.sort_by_cached_key(|row| {
+            (std::cmp::Reverse(row.seconds[1][..6].iter().sum::<f64>().to_bits()), row.app)
+        });
+        Ok(GetUsageResponse { since, until, rows: rows.into_iter().map(usage_row).collect() })
+    }
+}
+
+fn running(now: Time, explanation: Explanation) -> (ExplainResponse, Story) {
+    let holders = explanation.holders.into_iter().map(|holder| proto::Holder {
+        application_id: holder.spark_id,
+        tenant: holder.tenant,
+        amount: holder.amount.to_string(),
+    });
+    let response = ExplainResponse {
+        application: Some(application(explanation.status)),
+        now: now.0,
+        holders: holders.collect(),
+        held_by_others: explanation.held_by_others.map(|amount| amount.to_string()).unwrap_or_default(),
+        executors: explanation.executors.into_iter().map(executor).collect(),
+        ..ExplainResponse::default()
+    };
+    (response, explanation.story)
+}
+
+fn finished(found: Finished) -> ExplainResponse {
+    let Registration { spark_id, name, user, tenant, mode, .. } = found.registration;
+    let mut status = application(ApplicationStatus {
+        id: found.id,
+        spark_id,
+        name,
+        user,
+        tenant,
+        mode,
+        ..Default::default()
+    });
+    status.set_state(ApplicationState::Ended);
+    let ending =
+        proto::Ending { started_at: found.started_at.0, ended_at: found.ended_at.0, reason: found.reason };
+    ExplainResponse { application: Some(status), ending: Some(ending), ..ExplainResponse::default() }
+}
+
+fn executor(status: ExecutorStatus) -> proto::ExecutorStatus {
+    let reason = match status.stay {
+        Stay::Starting | Stay::Blocked(_) => StayReason::Starting,
+        Stay::Tasks(_) => StayReason::Tasks,
+        Stay::NeededShuffle { .. } | Stay::Shuffle(_) => StayReason::Shuffle,
+        Stay::Checkpoint | Stay::Cache(_) => StayReason::Cache,
+        Stay::Minimum(_) | Stay::Fixed | Stay::Wanted(_) => StayReason::Wanted,
+        Stay::Idle => StayReason::Idle,
+        Stay::Leaving { .. } => StayReason::Leaving,
+        Stay::DriverAbsent => StayReason::DriverAbsent,
+    };
+    proto::ExecutorStatus {
+        id: status.id.0,
+        host: status.host,
+        reason: reason.into(),
+        message: status.stay.to_string(),
+        goes_at: status.goes_at.map(|at| at.0),
+    }
+}
+
+fn usage_row(row: UsageRow) -> proto::UsageRow {
+    let [executors, cores, memory] = row.seconds.map(|seconds| {
+        let [starting, busy, idle, shuffle_pinned, cache_pinned, leaving, borrowed] =
+            seconds.map(|seconds| (seconds * 1000.0).round() / 1000.0);
+        Some(proto::Seconds { starting, busy, idle, shuffle_pinned, cache_pinned, leaving, borrowed })
+    });
+    proto::UsageRow {
+        tenant: row.tenant,
+        user: row.user,
+        application: row.app.0,
+        application_id: row.spark_id,
+        name: row.name,
+        executors,
+        cores,
+        memory,
+    }
+}
+
+fn tenant(status: TenantStatus) -> proto::TenantStatus {
+    proto::TenantStatus {
+        name: status.name,
+        used: status.used.0,
+        guaranteed: status.guaranteed.0,
+        max: status.max.0,
+        paused: status.paused,
+    }
+}
+
+pub fn application(status: ApplicationStatus) -> proto::ApplicationStatus {
+    let state = match status.state {
+        State::Queued => ApplicationState::Queued,
+        State::Admitted => ApplicationState::Admitted,
+        State::Running => ApplicationState::Running,
+        State::Absent => ApplicationState::Absent,
+        State::Ending => ApplicationState::Ending,
+    };
+    proto::ApplicationStatus {
+        application: status.id.0,
+        application_id: status.spark_id,
+        name: status.name,
+        user: status.user,
+        tenant: status.tenant,
+        mode: downstream::mode(status.mode).into(),
+        state: state.into(),
+        priority: status.priority,
+        pending_tasks: status.pending_tasks,
+        running_tasks: status.running_tasks,
+        wanted: status.wanted,
+        starting: status.starting,
+        running: status.running,
+        leaving: status.leaving,
+        charged: status.charged.0,
+        wait: status.wait.as_ref().map(downstream::wait),
+    }
+}
