@@ -9,7 +9,6 @@ mod support;
 use std::time::{Duration, Instant};
 
 use apportion_proto::Hello;
-use apportion_proto::session_request::Message as Up;
 use futures_util::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
@@ -38,7 +37,7 @@ async fn through_the_coordinator(plane: &ControlPlane, round: u32) -> (Duration,
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
     let (time, pod) = (start.elapsed(), serde_json::from_value(plane.pods("team-b").remove(0)).unwrap());
-    driver.send(Up::Goodbye(Default::default())).await;
+    driver.finish().await;
     while service.charged_executors() > 0 {
         tokio::time::sleep(Duration::from_millis(200)).await;
     }

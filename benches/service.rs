@@ -1,4 +1,4 @@
-//! A real coordinator, timed through gRPC and the command line, with authentication and the store on.
+//! A real coordinator, timed through gRPC, with authentication and the store on.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a benchmark")]
 
 #[allow(unused, reason = "the tests use the rest")]
@@ -14,7 +14,7 @@ use futures_util::future::join_all;
 use support::database::Database;
 use support::driver::Driver;
 use support::service::Service;
-use support::{stdout, wait_until};
+use support::wait_until;
 
 const NO_ADAPTER: &str = "[cluster]\nadapter = \"none\"";
 
@@ -68,15 +68,10 @@ async fn admit(database: Database, applications: usize) {
         drivers.extend(join_all((first..first + 100).map(start_one)).await);
     }
     let rate = applications as f64 / start.elapsed().as_secs_f64();
-    let status = |_| {
-        let start = Instant::now();
-        stdout(&service.command(["status"]).output().unwrap());
-        start.elapsed()
-    };
-    let (kind, status) = (database.location.to_string(), median((0..5).map(status).collect()));
+    let kind = database.location.to_string();
     let kind = kind.split(' ').next().unwrap();
     println!(
-        "{kind}, {applications} applications: {rate:.0} admitted a second; connect to first grant {:.1?}; status {status:.0?}",
+        "{kind}, {applications} applications: {rate:.0} admitted a second; connect to first grant {:.1?}",
         median(alone)
     );
 }

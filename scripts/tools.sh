@@ -65,10 +65,27 @@ provide_postgres() {
   export APPORTION_TEST_POSTGRES=${pg_ctl%/*}
 }
 
-provide_kubernetes_and_compose() {
+provide_programs() {
   local programs
-  programs=$(install_programs kubernetes-{server,client,node,helm} etcd docker-compose) || return
-  export APPORTION_TEST_KUBERNETES=$programs APPORTION_TEST_COMPOSE=$programs/docker-compose
+  programs=$(install_programs kubernetes-{server,client,node,helm} etcd docker-compose buf grpcurl) || return
+  export APPORTION_TEST_PROGRAMS=$programs
+}
+
+# Debian's package is only unpacked, since installing it would start a server.
+provide_promtool() {
+  local folder=$tools/prometheus promtool
+  if ! promtool=$(command -v promtool || command -v "$folder/usr/bin/promtool"); then
+    mkdir -p "$folder"
+    (cd "$folder" && apt-get download -qq prometheus 2>/dev/null && dpkg --extract ./*.deb .) || return
+    promtool=$(command -v "$folder/usr/bin/promtool") || return
+  fi
+  export APPORTION_TEST_PROMTOOL=$promtool
+}
+
+provide_chromium() {
+  local chromium
+  chromium=$(command -v chromium || command -v google-chrome) || return
+  export APPORTION_TEST_CHROMIUM=$chromium
 }
 
 # Root with debootstrap makes a base image of its own, and so needs no registry.
@@ -86,9 +103,11 @@ provide_real_things() {
   APPORTION_TEST_SPARK_4=$(install_spark "$spark4")
   APPORTION_TEST_SPARK_3=$(install_spark "$spark3")
   install_connect_client
-  install_python examples grpcio grpcio-tools
+  install_python examples grpcio grpcio-tools playwright
   export APPORTION_TEST_SPARK_4 APPORTION_TEST_SPARK_3 APPORTION_TEST_PYTHON=$tools/examples/bin/python
   provide_postgres || echo "PostgreSQL is not installed, so its tests will be skipped." >&2
   provide_docker || echo "No Docker engine answers, so its tests will be skipped." >&2
-  provide_kubernetes_and_compose || echo "Without micromamba, the tests of Kubernetes and Compose will be skipped." >&2
+  provide_programs || echo "Without micromamba, the tests that need Kubernetes, Compose, buf or grpcurl will be skipped." >&2
+  provide_promtool || echo "promtool is not installed, so its test will be skipped." >&2
+  provide_chromium || echo "Chromium is not installed, so the dashboard's test will be skipped." >&2
 }

@@ -1,20 +1,21 @@
 //! The demo cluster, from the same Dockerfiles and compose file that users run.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::support::docker::{base_image, docker};
-use crate::support::{assert_contains, http_get, in_repository, provided, run, wait_for_within, wait_until};
+use crate::support::{assert_contains, http_get, in_repository, program, run, wait_for_within, wait_until};
 
 const NAME: &str = "apportion-test-demo";
 /// As in deploy/docker/apportion.toml.
 const CAPS: [(&str, usize); 4] = [("", 4), ("batch", 3), ("notebook", 2), ("streaming", 1)];
 
 struct Demo {
-    compose: String,
+    compose: PathBuf,
     base: String,
     /// A copy of the repository, with this build's programs in it so that the images need not compile them.
     folder: TempDir,
@@ -24,7 +25,7 @@ impl Demo {
     fn build() -> Option<Self> {
         let demo = Self {
             base: base_image()?,
-            compose: provided("APPORTION_TEST_COMPOSE")?,
+            compose: program("docker-compose")?,
             folder: TempDir::new().unwrap(),
         };
         let parts = [".dockerignore", "docker-compose.yml", "deploy", "examples"].map(in_repository);

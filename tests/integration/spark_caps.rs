@@ -27,6 +27,10 @@ fn ramp_up_and_give_back(spark: Spark) {
     spark.environment(&mut submit).args(cluster.options("job", "executorIdleTimeout=2s")).arg(jobs());
     let mut job = cluster.spawn("job", submit.args(["squares_then_idle", "45"]));
 
+    wait_until("explain names an executor's host", || {
+        let explained = cluster.service.command(["explain", "job"]).output().unwrap();
+        String::from_utf8_lossy(&explained.stdout).contains("on 127.0.0.1")
+    });
     assert_eq!(job.reported("sum"), (0..45).map(|n| n * n).sum::<u64>());
     assert_eq!(job.reported("executors_left"), 0);
     wait_until("no executor is left, while the driver still runs", || {
@@ -43,6 +47,17 @@ fn ramp_up_and_give_back(spark: Spark) {
     wait_until("the application is gone", || {
         cluster.service.status()["applications"] == serde_json::json!([])
     });
+
+    let usage = &cluster.service.json("usage")["rows"][0]["executor_seconds"];
+    let registered: f64 = ["busy", "idle", "shuffle_pinned", "cache_pinned"]
+        .map(|part| usage[part].as_f64().unwrap())
+        .iter()
+        .sum();
+    println!(
+        "registered executor-seconds: {registered} in usage, {:.3} in Spark's event log",
+        log.executor_seconds()
+    );
+    assert!((registered / log.executor_seconds() - 1.0).abs() < 0.02, "{usage}");
 }
 
 #[test]

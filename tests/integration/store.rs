@@ -1,6 +1,6 @@
 //! The store, on both databases.
 
-use apportion::store::{Epoch, Journal, Location, Rights, Role, Store, StoreError, StoredToken};
+use apportion::store::{Epoch, Grouping, Journal, Location, Rights, Role, Store, StoreError, StoredToken};
 use apportion_engine::output::{Launch, Record};
 use apportion_engine::reasons::{EndReason, Exit, ExitCause};
 use apportion_engine::usage::{ByActivity, Reading, Usage};
@@ -18,7 +18,7 @@ on_both_databases!(
     a_coordinator_that_cannot_see_the_running_containers_may_not_lead,
     old_history_is_deleted_and_its_usage_is_kept,
     a_database_from_a_newer_version_is_refused_untouched,
-    the_database_of_every_release_opens_whole,
+    a_database_of_every_schema_opens_whole,
 );
 
 const APP: AppId = AppId(7);
@@ -215,8 +215,8 @@ async fn a_database_from_a_newer_version_is_refused_untouched(database: Database
     assert_eq!(database.number("SELECT epoch FROM cluster").await, epoch.0);
 }
 
-/// Each file of tests/schemas is a dump of a database that a release wrote, with the same story in it.
-async fn the_database_of_every_release_opens_whole(database: Database) {
+/// Each file of tests/schemas is a dump of one schema, with the story of tests/schemas/dump in it.
+async fn a_database_of_every_schema_opens_whole(database: Database) {
     let kind = if matches!(database.location, Location::Sqlite(_)) { "sqlite" } else { "postgres" };
     let dumps: Vec<_> = std::fs::read_dir(in_repository("tests/schemas").join(kind)).unwrap().collect();
     assert!(!dumps.is_empty());
@@ -232,7 +232,11 @@ async fn the_database_of_every_release_opens_whole(database: Database) {
         );
         assert_eq!(managed.registration.conf.get("spark.executor.instances"), Some("2"));
         assert_eq!(store.tokens().await.unwrap()[1].rights.tenants, ["etl"]);
-        assert!(database.number("SELECT SUM(starting) FROM usage").await > 0);
+        let usage = store.usage(Time(0)..Time(1 << 60), Grouping::Application, |_| true).await.unwrap();
+        assert_eq!(usage.iter().filter(|row| row.seconds[0][0] > 0.0).count(), 3);
+        let ended = store.find_finished("ended", |_| true).await.unwrap().unwrap();
+        assert_eq!(store.story(ended.id).await.unwrap().decisions[1].1, "is granted 1 executor in all");
+        assert!(store.recover().await.unwrap().paused_tenants.contains("etl"));
     }
 }
 

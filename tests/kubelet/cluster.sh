@@ -6,7 +6,7 @@ if (($$ != 1)); then
 fi
 
 node=10.99.0.1 image=apportion.test/spark:1
-export PATH=$APPORTION_TEST_KUBERNETES:$PATH KUBECONFIG=$PWD/kubeconfig KUBECACHEDIR=$PWD/cache
+export PATH=$APPORTION_TEST_PROGRAMS:$PATH KUBECONFIG=$PWD/kubeconfig KUBECACHEDIR=$PWD/cache
 
 retry() {
   for _ in {1..300}; do

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use apportion::cluster::Adapter;
 use apportion::cluster::docker::DockerAdapter;
 use apportion::config::Docker;
-use apportion_proto::session_request::Message as Up;
 use apportion_proto::{ExecutorCommand, Hello};
 use serde_json::{Value, json};
 use tonic::Code;
@@ -115,6 +114,6 @@ async fn no_setting_of_a_drivers_gets_another_image_a_mount_or_a_privilege() {
     );
     assert_eq!((&host["Memory"], &host["NanoCpus"]), (&json!(1408_u64 << 20), &json!(1_000_000_000)));
 
-    driver.send(Up::Goodbye(Default::default())).await;
+    driver.finish().await;
     wait_until("nothing is left", || network.list("--all").is_empty());
 }

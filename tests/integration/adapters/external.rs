@@ -74,7 +74,7 @@ async fn a_coordinator_launches_through_the_example_which_refuses_any_other_toke
     ));
     let driver = Driver::connect(&service, hello("a", 2)).await;
     wait_until("both run", || example.count() == 2);
-    driver.send(apportion_proto::session_request::Message::Goodbye(Default::default())).await;
+    driver.finish().await;
     wait_until("both are gone", || example.count() == 0 && service.charged_executors() == 0);
 
     fs::write(token_file, "another").unwrap();

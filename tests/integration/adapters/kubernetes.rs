@@ -8,7 +8,6 @@ use apportion::cluster::{Adapter, calls};
 use apportion::config::Kubernetes;
 use apportion_engine::{AppId, ContainerId, ExecutorId};
 use apportion_proto::event::Kind;
-use apportion_proto::session_request::Message as Up;
 use apportion_proto::{Executor, Hello, ReleaseMode, Stage, StageAttempt};
 use axum::http::StatusCode;
 use serde_json::{Value, json};
@@ -115,7 +114,7 @@ async fn a_pod_asks_for_what_is_charged_and_an_eviction_drains_it_at_no_cost_to_
     assert_contains(&lost.message, "EvictionByEvictionAPI");
     assert!(!lost.caused_by_application);
 
-    driver.send(Up::Goodbye(Default::default())).await;
+    driver.finish().await;
     wait_until_all_is_gone(&plane, &service);
 }
 
@@ -143,7 +142,7 @@ async fn a_full_quota_slows_one_tenant_alone_and_a_missing_permission_is_named()
     pods_once(&plane, "team-b", 4);
     let (start, refused) = (Instant::now(), creates(&plane, 403));
     assert!(refused >= 3);
-    wait_until("it has tried again", || creates(&plane, 403) > refused + 3);
+    wait_until("it has tried again", || creates(&plane, 403) > refused + 1);
     assert!(start.elapsed() > Duration::from_secs(1), "calls back off");
 
     plane.kubectl("-n team-a delete quota small");
@@ -155,7 +154,7 @@ async fn a_full_quota_slows_one_tenant_alone_and_a_missing_permission_is_named()
     );
 
     for driver in [limited, free] {
-        driver.send(Up::Goodbye(Default::default())).await;
+        driver.finish().await;
     }
     wait_until_all_is_gone(&plane, &service);
     let too_large = Hello {

@@ -109,12 +109,12 @@ macro_rules! on_both_databases {
         mod $test {
             use crate::support::database::Database;
 
-            #[tokio::test]
+            #[tokio::test(flavor = "multi_thread")]
             async fn sqlite() {
                 super::$test(Database::sqlite()).await;
             }
 
-            #[tokio::test]
+            #[tokio::test(flavor = "multi_thread")]
             async fn postgres() {
                 let Some(database) = Database::postgres() else { return };
                 super::$test(database).await;

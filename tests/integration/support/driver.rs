@@ -11,8 +11,8 @@ use apportion_proto::driver_service_client::DriverServiceClient;
 use apportion_proto::session_request::Message as Up;
 use apportion_proto::session_response::Message as Down;
 use apportion_proto::{
-    Event, Events, ExecutorCommand, Grant, Hello, LostExecutor, Mode, Release, ReleaseAnswer, SessionRequest,
-    SessionResponse, event,
+    Event, Events, Executor, ExecutorCommand, Grant, Hello, LostExecutor, Mode, Release, ReleaseAnswer,
+    SessionRequest, SessionResponse, Stage, Task, event,
 };
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -106,6 +106,20 @@ impl Driver {
         self.send(Up::Events(Events { events: vec![Event { kind: Some(kind) }] })).await;
     }
 
+    /// Registers executors, and keeps the first `busy` of them at work on a stage of `tasks`.
+    pub async fn work(&self, executors: u32, busy: u32, tasks: u32) {
+        let added = (1..=executors).map(|id| {
+            event::Kind::ExecutorAdded(Executor { id, host: format!("host-{id}"), ..Executor::default() })
+        });
+        let started = (0..busy).map(|index| {
+            event::Kind::TaskStarted(Task { id: index.into(), index, executor: index + 1, ..Task::default() })
+        });
+        let kinds =
+            added.chain([event::Kind::StageSubmitted(Stage { tasks, ..Stage::default() })]).chain(started);
+        self.send(Up::Events(Events { events: kinds.map(|kind| Event { kind: Some(kind) }).collect() }))
+            .await;
+    }
+
     pub async fn next(&mut self) -> Result<Option<Down>, Status> {
         let response =
             tokio::time::timeout(Duration::from_secs(60), self.responses.message()).await.unwrap()?;
@@ -160,6 +174,12 @@ impl Driver {
     pub async fn refusal(&mut self) -> String {
         self.expect(|message| if let Down::Refusal(refusal) = message { Some(refusal.message) } else { None })
             .await
+    }
+
+    /// Returns once the goodbye is stored.
+    pub async fn finish(mut self) {
+        self.send(Up::Goodbye(Default::default())).await;
+        self.end().await.unwrap();
     }
 
     /// How the stream ends.

@@ -36,6 +36,16 @@ impl EventLog {
         peak
     }
 
+    /// From each executor's registration until its removal, or the application's end.
+    pub fn executor_seconds(&self) -> f64 {
+        let time = |event: &Value| event["Timestamp"].as_f64().unwrap() / 1000.0;
+        let end_of = |added: &Value| {
+            self.events("ExecutorRemoved").find(|removed| removed["Executor ID"] == added["Executor ID"])
+        };
+        let last = self.events("ApplicationEnd").next().unwrap();
+        self.events("ExecutorAdded").map(|added| time(end_of(added).unwrap_or(last)) - time(added)).sum()
+    }
+
     pub fn failed_tasks(&self) -> Vec<&Value> {
         self.events("TaskEnd")
             .map(|end| &end["Task End Reason"])

@@ -34,7 +34,7 @@ pub struct ControlPlane {
 
 impl ControlPlane {
     pub fn start() -> Option<Self> {
-        let (programs, folder) = (provided("APPORTION_TEST_KUBERNETES")?.into(), TempDir::new().unwrap());
+        let (programs, folder) = (provided("APPORTION_TEST_PROGRAMS")?.into(), TempDir::new().unwrap());
         let (ports, admin_token) = ([(); 3].map(|()| free_port()), fastrand::u128(..).to_string());
         let mut plane = Self { api_server: None, daemons: Vec::new(), programs, ports, admin_token, folder };
         let key = rcgen::KeyPair::generate().unwrap();

@@ -27,6 +27,11 @@ pub fn provided(variable: &str) -> Option<String> {
     std::env::var(variable).ok().or_else(|| skip(&format!("{variable} is not set; scripts/test sets it")))
 }
 
+/// One of those that scripts/test installs from conda-forge.
+pub fn program(name: &str) -> Option<PathBuf> {
+    Some(Path::new(&provided("APPORTION_TEST_PROGRAMS")?).join(name))
+}
+
 pub fn skip<T>(reason: &str) -> Option<T> {
     assert!(std::env::var_os("CI").is_none(), "{reason}");
     // Not eprintln!, whose output the test harness hides.
@@ -62,9 +67,9 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 /// `apportion`, with nothing of the developer's own set-up.
 pub fn apportion(home: &Path) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_apportion"));
-    for (name, _) in
-        std::env::vars().filter(|(name, _)| name.starts_with("APPORTION") || name.contains("SPARK"))
-    {
+    for (name, _) in std::env::vars().filter(|(name, _)| {
+        name.starts_with("APPORTION") || name.starts_with("OTEL") || name.contains("SPARK")
+    }) {
         command.env_remove(name);
     }
     command.env("APPORTION_HOME", home).current_dir(home);

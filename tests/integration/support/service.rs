@@ -8,29 +8,33 @@ use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Running, apportion, executors_in, http_get, processes_in, signal, stdout, wait_until};
+use super::{Running, apportion, executors_in, http_get, processes_in, run, signal, wait_until};
 
 pub struct Service {
     process: Option<Running>,
     /// What follows the addresses in the `[server]` table.
     pub config: String,
     grpc: String,
-    /// Set if its executors are in another coordinator's home.
-    work_dir: Option<PathBuf>,
+    environment: Vec<(String, String)>,
     home: TempDir,
 }
 
 impl Service {
     pub fn start(config: &str) -> Self {
-        let mut service = Self::prepare(config, None);
+        Self::start_with(config, &[])
+    }
+
+    pub fn start_with(config: &str, environment: &[(&str, &str)]) -> Self {
+        let mut service = Self::prepare(config, environment);
         service.launch("127.0.0.1:0");
-        service.wait_until_it_leads();
         service
     }
 
-    fn prepare(config: &str, work_dir: Option<PathBuf>) -> Self {
+    fn prepare(config: &str, environment: &[(&str, &str)]) -> Self {
+        let environment =
+            environment.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
         let (config, home) = (config.to_owned(), TempDir::new().unwrap());
-        let service = Self { process: None, config, grpc: String::new(), work_dir, home };
+        let service = Self { process: None, config, grpc: String::new(), environment, home };
         // The plugin is compiled once for all tests.
         let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("plugin-cache");
         fs::create_dir_all(&cache).unwrap();
@@ -40,8 +44,10 @@ impl Service {
 
     /// Another coordinator of the same cluster, with the same admin token.
     pub fn standby(&self) -> Self {
-        let work_dir = (!self.config.contains("adapter =")).then(|| self.path("executors"));
-        let mut standby = Self::prepare(&self.config, work_dir);
+        let folder = self.path("executors").display().to_string();
+        let work_dir = [("APPORTION__CLUSTER__PROCESS__WORK_DIR", folder.as_str())];
+        let mut standby =
+            Self::prepare(&self.config, if self.config.contains("adapter =") { &[] } else { &work_dir });
         fs::copy(self.path("admin-token"), standby.path("admin-token")).unwrap();
         standby.launch("127.0.0.1:0");
         standby
@@ -50,20 +56,20 @@ impl Service {
     fn launch(&mut self, grpc: &str) {
         self.grpc = grpc.to_owned();
         self.write_config(&self.config);
-        let starts = self.log().matches("listening").count();
+        let starts = self.log().matches("the dashboard is at").count();
         let log = File::options().create(true).append(true).open(self.path("coordinator.log")).unwrap();
         let mut serve = self.command(["serve", "--config", "apportion.toml"]);
-        serve.envs(self.work_dir.iter().map(|folder| ("APPORTION__CLUSTER__PROCESS__WORK_DIR", folder)));
+        serve.envs(self.environment.clone());
         let mut process = Running(serve.env("COORDINATORS_OWN", "secret").stderr(log).spawn().unwrap());
         wait_until("the coordinator listens", || {
             assert!(!process.has_ended(), "{}", self.log());
-            self.log().matches("listening").count() > starts
+            self.log().matches("the dashboard is at").count() > starts
         });
         self.process = Some(process);
     }
 
     pub fn http_address(&self) -> String {
-        self.log().rsplit_once("http=").unwrap().1.split(' ').next().unwrap().to_owned()
+        self.log().rsplit_once("the dashboard is at ").unwrap().1.split('/').nth(2).unwrap().to_owned()
     }
 
     /// The whole response, with its status line and headers.
@@ -90,9 +96,7 @@ impl Service {
 
     /// `options` are those of `apportion token create`.
     pub fn create_token(&self, options: &str) -> String {
-        stdout(&self.command(["token", "create"]).args(options.split(' ')).output().unwrap())
-            .trim()
-            .to_owned()
+        self.run(&format!("token create {options}"))
     }
 
     pub fn stop(&mut self, signal: Signal) -> ExitStatus {
@@ -155,7 +159,16 @@ impl Service {
     }
 
     pub fn status(&self) -> Value {
-        serde_json::from_str(&stdout(&self.command(["status", "--json"]).output().unwrap())).unwrap()
+        self.json("status")
+    }
+
+    /// A command's standard output.
+    pub fn run(&self, arguments: &str) -> String {
+        run(self.command([]).args(arguments.split(' ')))
+    }
+
+    pub fn json(&self, arguments: &str) -> Value {
+        serde_json::from_str(&self.run(&format!("{arguments} --json"))).unwrap()
     }
 
     pub fn charged_executors(&self) -> u64 {
