@@ -215,7 +215,8 @@ final class Snapshot {
   /** Returns their ids. */
   private Set<Integer> readShuffles() {
     Map<Integer, Set<Integer>> shuffles = shuffleHolders(sc);
-    shuffles.forEach((id, holders) -> add("shuffles", Json.withNumbers(Json.object().put("id", id), "executors", holders)));
+    shuffles.forEach((id, holders) ->
+        add("shuffles", Json.withNumbers(Json.object().put("id", id), "executors", holders)));
     return shuffles.keySet();
   }
 
