@@ -97,7 +97,7 @@ pub enum TenantError {
     #[error("tenant {tenant} is guaranteed {guaranteed}, but its max is {max}")]
     GuaranteeAboveMax { tenant: String, guaranteed: Amount, max: Amount },
     #[error("the tenants in {parent} are guaranteed {sum} together ({parts}), but its {bound} is {limit}")]
-    Oversubscribed { parent: String, sum: Amount, parts: String, bound: &'static str, limit: Amount },
+    Oversubscribed { parent: String, sum: Amount, parts: Box<str>, bound: &'static str, limit: Amount },
     #[error("tenant {tenant} has a lending_limit of {limit}, but is guaranteed only {guaranteed}")]
     LendingAboveGuarantee { tenant: String, limit: Amount, guaranteed: Amount },
 }
@@ -217,7 +217,7 @@ fn check_guarantees(specs: &BTreeMap<String, TenantSpec>) -> Result<(), TenantEr
                 return Err(TenantError::Oversubscribed {
                     parent,
                     sum,
-                    parts: parts.collect::<Vec<_>>().join(", "),
+                    parts: parts.collect::<Vec<_>>().join(", ").into(),
                     bound,
                     limit,
                 });

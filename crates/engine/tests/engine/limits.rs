@@ -47,7 +47,8 @@ fn an_application_past_a_limit_is_ended_with_that_limit_named() {
             shuffles: Vec::new(),
         }))
     };
-    let floods: [(&str, u32, &dyn Fn(u32) -> Event); 4] = [
+    type Flood<'a> = (&'a str, u32, &'a dyn Fn(u32) -> Event);
+    let floods: [Flood; 4] = [
         ("100000 open stages", 100_001, &|n| stage(n, 1)),
         ("100000000 tasks in open stages", 2, &|n| stage(n, 60_000_000)),
         ("2000000 running and speculative tasks", 2_000_001, &|n| Event::TaskStarted(task(n, 1))),
