@@ -20,26 +20,37 @@ pub type Call<Request, Response> = BoxCloneSyncService<Request, Response, Adapte
 /// Each has a limit of its own, so that a flood of launches does not hold up the stops that make room.
 #[derive(Clone)]
 pub struct Calls {
-    pub launch: Call<ContainerSpec, ()>,
+    /// Says whether it was a repeat.
+    pub launch: Call<ContainerSpec, bool>,
     pub stop: Call<ContainerId, Stopping>,
     pub clean_up: Call<AppId, ()>,
 }
 
 pub fn calls(adapter: &Arc<dyn Adapter>, concurrency: usize) -> Calls {
+    let mark_repeat = |spec: &mut ContainerSpec| spec.launch.is_repeat = true;
     Calls {
-        launch: layered(adapter, concurrency, |adapter, spec| async move { adapter.launch(&spec).await }),
+        launch: layered(adapter, concurrency, mark_repeat, |adapter, spec| async move {
+            adapter.launch(&spec).await.map(|()| spec.launch.is_repeat)
+        }),
         stop: layered(
             adapter,
             concurrency,
+            |_| {},
             |adapter, container| async move { adapter.stop(container).await },
         ),
-        clean_up: layered(adapter, concurrency, |adapter, app| async move { adapter.clean_up(app).await }),
+        clean_up: layered(
+            adapter,
+            concurrency,
+            |_| {},
+            |adapter, app| async move { adapter.clean_up(app).await },
+        ),
     }
 }
 
 fn layered<Request, Response, Answer>(
     adapter: &Arc<dyn Adapter>,
     concurrency: usize,
+    mark_repeat: fn(&mut Request),
     call: fn(Arc<dyn Adapter>, Request) -> Answer,
 ) -> Call<Request, Response>
 where
@@ -51,7 +62,7 @@ where
         error.downcast().map_or_else(|error| AdapterError::Unknown(error.to_string()), |error| *error)
     };
     let layered = ServiceBuilder::new()
-        .retry(UntilKnown { pause: FIRST_RETRY }) // Outermost, so that a call holds no permit while it waits.
+        .retry(UntilKnown { pause: FIRST_RETRY, mark_repeat }) // Outermost, so that a call holds no permit while it waits.
         .concurrency_limit(concurrency)
         .map_err(timed_out)
         .timeout(CALL_TIMEOUT) // Innermost, so that waiting for a permit is not a timeout.
@@ -61,19 +72,21 @@ where
 
 /// Repeats a call until its outcome is known. The container stays charged meanwhile.
 #[derive(Clone)]
-struct UntilKnown {
+struct UntilKnown<Request> {
+    mark_repeat: fn(&mut Request),
     pause: Duration,
 }
 
-impl<Request: Clone, Response> Policy<Request, Response, AdapterError> for UntilKnown {
+impl<Request: Clone, Response> Policy<Request, Response, AdapterError> for UntilKnown<Request> {
     type Future = tokio::time::Sleep;
 
     fn retry(
         &mut self,
-        _: &mut Request,
+        request: &mut Request,
         result: &mut Result<Response, AdapterError>,
     ) -> Option<Self::Future> {
         let Err(AdapterError::Unknown(error)) = result else { return None };
+        (self.mark_repeat)(request);
         let pause = self.pause.mul_f64(0.5 + fastrand::f64() / 2.0);
         self.pause = SLOWEST_RETRY.min(self.pause * 2);
         tracing::warn!(error, ?pause, "a call to the cluster manager failed; it will be repeated");

@@ -21,6 +21,10 @@ path="$path${HADOOP_CONF_DIR:+:$HADOOP_CONF_DIR}${SPARK_DIST_CLASSPATH:+:$SPARK_
 printf %s "$options" | sed "s/{{EXECUTOR_ID}}/$id/g" | "${JAVA_HOME:+$JAVA_HOME/bin/}java" @/dev/stdin -cp "$path" "$@"
 "#;
 
+/// Spark reads the files of an executor that has the same address straight from disk. Containers on their host's
+/// network have the same address, and cannot.
+const OWN_DISK: &str = "-Dspark.shuffle.readHostLocalDisk=false";
+
 pub fn command(spec: &ContainerSpec) -> Vec<String> {
     let shell = ["/bin/sh", "-c", SCRIPT, "executor"].map(String::from);
     shell.into_iter().chain([spec.launch.container.executor.to_string()]).chain(spec.arguments()).collect()
@@ -37,7 +41,10 @@ pub fn environment(template: &Template) -> Result<BTreeMap<String, String>, Laun
             "{name:?} in spark.executorEnv is not the name of a variable"
         )));
     }
-    environment.insert("APPORTION_JAVA_OPTIONS".to_owned(), argument_file(template.java_options()));
+    environment.insert(
+        "APPORTION_JAVA_OPTIONS".to_owned(),
+        argument_file([OWN_DISK.to_owned()].into_iter().chain(template.java_options())),
+    );
     environment.insert("APPORTION_CLASS_PATH".to_owned(), template.command.class_path.join(":"));
     Ok(environment)
 }

@@ -42,6 +42,7 @@ fn requested(executor: u32) -> Record {
         profile: ProfileId(1),
         shape: shape(),
         heap_mib: 1024,
+        is_repeat: false,
     })
 }
 

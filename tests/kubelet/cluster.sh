@@ -20,6 +20,7 @@ retry() {
 ip link set lo up
 ip addr add "$node/32" dev lo
 controllers=$(awk '$3 == "cgroup" { sub(/^rw,(no[a-z]*,|relatime,)*/, "", $4); print $2 "=" $4 }' /proc/mounts)
+umount --lazy /sys/fs/cgroup # A JVM fails on mounts that are outside its cgroup namespace.
 mount -t sysfs sysfs /sys
 for folder in /sys/fs/cgroup /run /var/lib /var/log; do
   mount -t tmpfs private "$folder"

@@ -64,6 +64,8 @@ pub struct Launch {
     pub profile: ProfileId,
     pub shape: Shape,
     pub heap_mib: u64,
+    /// An earlier try may have made the container.
+    pub is_repeat: bool,
 }
 
 /// For a driver. One that is not connected misses nothing that it needs.

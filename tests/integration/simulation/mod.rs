@@ -69,7 +69,6 @@ fn the_promises_hold_under_faults() {
             std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&seed| seed < end)
         {
             let Ok(tally) = std::panic::catch_unwind(|| run(seed)) else {
-                next.store(end, Ordering::Relaxed);
                 panic!("replay it with APPORTION_TEST_SEEDS={seed}..{}", seed + 1);
             };
             tally

@@ -38,7 +38,10 @@ pub fn spec(app: u64, command: ExecutorCommand) -> ContainerSpec {
         Shape { cores: 1, memory_mib: 896, ..Shape::default() },
     );
     let template = Arc::new(Template { spark_id: "app-1".to_owned(), command, ..Template::default() });
-    ContainerSpec { launch: Launch { container, profile: ProfileId(0), shape, heap_mib: 512 }, template }
+    ContainerSpec {
+        launch: Launch { container, profile: ProfileId(0), shape, heap_mib: 512, is_repeat: false },
+        template,
+    }
 }
 
 /// A managed application that wants this many executors from start to finish.

@@ -15,6 +15,8 @@ pub struct Allowance {
     /// Executors that may be starting under a total that is no longer in force.
     late: u32,
     late_until: Time,
+    /// After that, the generation whose acknowledgement proves that the driver has reported any that came.
+    late_until_acknowledged: Option<u64>,
 }
 
 impl Allowance {
@@ -55,14 +57,19 @@ impl Allowance {
 
     /// Whether a charge is kept until the driver acknowledges this generation.
     pub fn awaits(&self, generation: u64) -> bool {
-        self.superseded.iter().any(|&(_, until)| until == generation)
+        self.late_until_acknowledged == Some(generation)
+            || self.superseded.iter().any(|&(_, until)| until == generation)
     }
 
     pub fn acknowledge(&mut self, generation: u64, count: Headcount, starts_end: Time) {
+        if self.late_until_acknowledged.take_if(|awaited| *awaited <= generation).is_some() {
+            self.late = 0;
+        }
         for (total, _) in self.superseded.extract_if(.., |&mut (_, until)| until <= generation) {
             let unfilled = total.saturating_sub(count.staying());
             if unfilled > 0 {
-                (self.late, self.late_until) = (self.late.max(unfilled), starts_end);
+                (self.late, self.late_until, self.late_until_acknowledged) =
+                    (self.late.max(unfilled), starts_end, None);
             }
         }
     }
@@ -75,9 +82,10 @@ impl Allowance {
         if self.late > 0 { self.late_until } else { Time::NEVER }
     }
 
-    pub fn expire(&mut self, now: Time) {
-        if now >= self.late_until {
-            self.late = 0;
+    /// Silence proves nothing, since the connection may be dead. `generation` is that of the next grant.
+    pub fn expire(&mut self, now: Time, generation: u64) {
+        if now >= self.deadline() {
+            (self.late_until, self.late_until_acknowledged) = (Time::NEVER, Some(generation));
         }
     }
 }

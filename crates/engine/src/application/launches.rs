@@ -17,7 +17,13 @@ impl Application {
     fn launch_of(&self, id: ExecutorId, profile: ProfileId) -> Option<Launch> {
         let spec = self.model.profiles.get(&profile)?;
         let container = self.container_id(id);
-        Some(Launch { container, profile, shape: spec.shape.clone(), heap_mib: spec.heap_mib })
+        Some(Launch {
+            container,
+            profile,
+            shape: spec.shape.clone(),
+            heap_mib: spec.heap_mib,
+            is_repeat: self.containers.get(id).is_some(),
+        })
     }
 
     pub(super) fn launch(&mut self, cx: &mut Context, profile: ProfileId) {

@@ -265,8 +265,9 @@ impl Application {
         for profile in self.pools.keys().copied().collect::<Vec<_>>() {
             self.expire_starts(cx, profile);
             self.cancel_surplus(cx, profile);
+            let generation = self.next_generation();
             self.pools.entry(profile).and_modify(|pool| {
-                pool.allowance.expire(cx.now);
+                pool.allowance.expire(cx.now, generation);
                 pool.refusal.take_if(|refusal| refusal.until <= cx.now);
             });
         }
