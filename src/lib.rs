@@ -1,6 +1,7 @@
 //! The Apportion service and its command line. The decisions themselves are in `apportion-engine`.
 
 pub mod agent;
+mod chart;
 pub mod cli;
 pub mod cluster;
 pub mod config;

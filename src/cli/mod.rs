@@ -7,6 +7,7 @@ mod decide;
 mod explain;
 mod output;
 mod queue;
+mod replay;
 mod serve;
 mod status;
 mod submit;
@@ -103,6 +104,8 @@ enum Command {
     /// Work with tokens
     #[command(subcommand)]
     Token(token::Command),
+    /// Show what Spark event logs would have cost under each policy
+    Replay(replay::Options),
     /// Print the spark policy's decisions for a trace of events
     Decide {
         #[arg(value_name = "TRACE.jsonl")]
@@ -155,6 +158,7 @@ fn run(command: Command) -> Result<()> {
         }
         Command::Config(command) => config::run(command),
         Command::Token(command) => token::run(command),
+        Command::Replay(options) => replay::run(options),
         Command::Decide { trace } => decide::run(&trace),
     }
 }

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use comfy_table::Table;
+use serde::Serialize;
 
 /// Unlike `println!`, this does not panic when the reader has gone.
 pub fn print(text: impl Display) -> Result<()> {
@@ -49,7 +50,7 @@ fn is_direction_mark(c: char) -> bool {
 }
 
 /// JSON escapes the ASCII controls, but not those above them, which some terminals obey too.
-pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
+pub fn print_json(value: &impl Serialize) -> Result<()> {
     let mut text = serde_json::to_string_pretty(value)?;
     if !text.is_ascii() {
         text = text
@@ -58,4 +59,14 @@ pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
             .collect();
     }
     print(text)
+}
+
+/// An object, without the cost of building one for each of very many rows.
+#[derive(Clone)]
+pub struct Object<'a, T>(pub &'a [&'a str], pub T);
+
+impl<T: IntoIterator<Item: Serialize> + Clone> Serialize for Object<'_, T> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().zip(self.1.clone()))
+    }
 }

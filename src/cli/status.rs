@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use apportion_proto::{ApplicationStatus, GetStatusRequest, GetStatusResponse, TenantStatus};
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{admin, output};
+use super::admin;
+use super::output::{self, Object};
 use crate::prose::{self, use_of, word};
 
 const WATCH_EVERY: Duration = Duration::from_secs(2);
@@ -37,33 +39,60 @@ fn state(app: &ApplicationStatus) -> String {
 }
 
 /// Not the protocol's JSON form, which leaves out zeros and quotes large numbers.
-fn as_json(status: &GetStatusResponse) -> Value {
+fn as_json(status: &GetStatusResponse) -> impl Serialize {
+    #[derive(Serialize)]
+    struct Status<Application> {
+        cluster: Option<Value>,
+        tenants: Vec<Value>,
+        applications: Vec<Application>,
+    }
     let tenant = |tenant: &TenantStatus| {
         let TenantStatus { name, used, guaranteed, max, paused } = tenant;
         json!({ "name": name, "used": used, "guaranteed": guaranteed, "max": max, "paused": paused })
     };
-    json!({
-        "cluster": status.cluster.as_ref().map(tenant),
-        "tenants": status.tenants.iter().map(tenant).collect::<Vec<_>>(),
-        "applications": status.applications.iter().map(application_json).collect::<Vec<_>>(),
-    })
+    Status {
+        cluster: status.cluster.as_ref().map(tenant),
+        tenants: status.tenants.iter().map(tenant).collect(),
+        applications: status.applications.iter().map(application_json).collect(),
+    }
 }
 
-pub fn application_json(app: &ApplicationStatus) -> Value {
-    json!({
-        "number": app.application,
-        "id": app.application_id,
-        "name": app.name,
-        "user": app.user,
-        "tenant": app.tenant,
-        "mode": word(app.mode().as_str_name()),
-        "state": state(app),
-        "priority": app.priority,
-        "tasks": { "pending": app.pending_tasks, "running": app.running_tasks },
-        "executors": { "wanted": app.wanted, "starting": app.starting, "running": app.running, "leaving": app.leaving },
-        "charged": app.charged,
-        "wait": app.wait.as_ref().map(|wait| json!({ "reason": word(wait.reason().as_str_name()), "message": wait.message })),
-    })
+/// It borrows, since there may be very many.
+pub fn application_json(app: &ApplicationStatus) -> impl Serialize {
+    #[derive(Serialize)]
+    struct Application<'a, Charged> {
+        number: u64,
+        id: &'a str,
+        name: &'a str,
+        user: &'a str,
+        tenant: &'a str,
+        mode: String,
+        state: String,
+        priority: i32,
+        tasks: Object<'a, [u64; 2]>,
+        executors: Object<'a, [u32; 4]>,
+        charged: Charged,
+        wait: Option<Object<'a, [String; 2]>>,
+    }
+    Application {
+        number: app.application,
+        id: &app.application_id,
+        name: &app.name,
+        user: &app.user,
+        tenant: &app.tenant,
+        mode: word(app.mode().as_str_name()),
+        state: state(app),
+        priority: app.priority,
+        tasks: Object(&["pending", "running"], [app.pending_tasks, app.running_tasks]),
+        executors: Object(
+            &["wanted", "starting", "running", "leaving"],
+            [app.wanted, app.starting, app.running, app.leaving],
+        ),
+        charged: &app.charged,
+        wait: app.wait.as_ref().map(|wait| {
+            Object(&["reason", "message"], [word(wait.reason().as_str_name()), wait.message.clone()])
+        }),
+    }
 }
 
 fn as_tables(status: &GetStatusResponse) -> String {

@@ -11,7 +11,8 @@ use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
-use super::{admin, output};
+use super::admin;
+use super::output::{self, Object};
 use crate::prose::date_and_time;
 
 const TABLE_ROWS: usize = 100;
@@ -112,16 +113,6 @@ pub fn run(options: Options) -> Result<()> {
         Options { json: true, by, .. } => print_json(by, &usage),
         Options { csv: true, by, .. } => print_csv(by, &usage),
         Options { by, resource, .. } => print_table(by, resource as usize, &usage),
-    }
-}
-
-/// An object, without the cost of building one for each of very many rows.
-#[derive(Clone)]
-struct Object<'a, T>(&'a [&'a str], T);
-
-impl<T: IntoIterator<Item: Serialize> + Clone> Serialize for Object<'_, T> {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().zip(self.1.clone()))
     }
 }
 

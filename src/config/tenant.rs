@@ -1,6 +1,6 @@
 //! A `[[tenants]]` table as it is written.
 
-use apportion_engine::conf::Ceilings;
+use apportion_engine::conf::{Ceilings, PolicyKind};
 use apportion_engine::{Order, TenantSpec};
 use serde::Deserialize;
 
@@ -22,6 +22,7 @@ pub struct Tenant {
     user_max: Option<Quantities>,
     user_max_applications: Option<Number<u32>>,
     order: Option<Order>,
+    policy: Option<PolicyKind>,
     preemptible: Option<bool>,
     migrate: Option<bool>,
     grace_period: Option<Span>,
@@ -76,6 +77,7 @@ impl From<Tenant> for TenantSpec {
             user_max: tenant.user_max.map(|max| max.0),
             user_max_applications: count(tenant.user_max_applications),
             order: tenant.order,
+            policy: tenant.policy,
             preemptible: tenant.preemptible,
             migrate: tenant.migrate,
             grace_period: time(tenant.grace_period),

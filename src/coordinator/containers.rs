@@ -2,7 +2,7 @@
 //!
 //! Nothing here is spawned. It all runs under the lease's guard, and so ends the moment that the lease does.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -10,10 +10,9 @@ use std::time::Duration;
 use apportion_engine::reasons::{Exit, ExitCause, Notice};
 use apportion_engine::{AppId, ContainerId};
 use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt, future};
-use tokio::sync::mpsc;
+use futures_util::{StreamExt, future};
+use tokio::sync::{Notify, mpsc};
 use tokio::time::{sleep, timeout};
-use tokio_stream::wrappers::UnboundedReceiverStream;
 use tower::ServiceExt;
 
 use super::{Clock, Handle, Input};
@@ -43,70 +42,88 @@ impl Containers {
         coordinator: Handle,
         clock: Clock,
     ) -> Infallible {
-        let (doubts, doubted) = mpsc::unbounded_channel();
-        let courier = Courier {
-            calls: cluster::calls(&self.adapter, self.concurrent_calls),
-            coordinator,
-            repeated: Mutex::default(),
-        };
+        let calls = cluster::calls(&self.adapter, self.concurrent_calls);
+        let courier = Courier { calls, coordinator, doubts: Mutex::default(), relist: Notify::new() };
         let observe = async {
             loop {
-                if let Err(error) = courier.observe(&*self.adapter, clock, &doubts).await {
+                if let Err(error) = courier.observe(&*self.adapter, clock).await {
                     tracing::warn!(error = format!("{error:#}"), "cannot watch the cluster; trying again");
                 }
                 sleep(REWATCH_PAUSE).await;
             }
         };
-        let confirm = UnboundedReceiverStream::new(doubted)
-            .for_each_concurrent(None, |(container, exit)| courier.confirm(container, exit))
-            .boxed();
-        future::join3(observe, courier.obey(orders), confirm).await.0
+        future::join(observe, courier.obey(orders)).await.0
     }
+}
+
+/// A repeated launch makes the container again if it has ended meanwhile, so an exit may be that of its first life.
+enum Doubt {
+    /// The exit waits until it is known whether the launch was repeated.
+    Launching(Option<Exit>),
+    /// Only a watch that begins from now on can say that it has gone.
+    Repeated,
 }
 
 struct Courier {
     calls: Calls,
     coordinator: Handle,
-    /// A repeated launch makes the container again if it has ended meanwhile. So the exit of one of these may be
-    /// that of its first life, and frees nothing until a stop has found it gone.
-    repeated: Mutex<BTreeSet<ContainerId>>,
+    doubts: Mutex<BTreeMap<ContainerId, Doubt>>,
+    relist: Notify,
 }
 
 impl Courier {
-    fn repeated(&self) -> MutexGuard<'_, BTreeSet<ContainerId>> {
-        self.repeated.lock().unwrap_or_else(PoisonError::into_inner)
+    fn doubts(&self) -> MutexGuard<'_, BTreeMap<ContainerId, Doubt>> {
+        self.doubts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn observe(
-        &self,
-        adapter: &dyn Adapter,
-        clock: Clock,
-        doubts: &mpsc::UnboundedSender<(ContainerId, Exit)>,
-    ) -> anyhow::Result<()> {
+    async fn observe(&self, adapter: &dyn Adapter, clock: Clock) -> anyhow::Result<()> {
         let as_of = clock.now();
+        self.doubts().retain(|_, doubt| matches!(doubt, Doubt::Launching(_)));
         let watch = timeout(LISTING_TIMEOUT, adapter.watch()).await??;
         self.coordinator.send(Input::Listing { as_of, containers: watch.containers }).await?;
-        let mut notices = std::pin::pin!(watch.notices.take_until(sleep(RELIST_EVERY)));
+        let mut notices =
+            std::pin::pin!(watch.notices.take_until(timeout(RELIST_EVERY, self.relist.notified())));
         while let Some((container, notice)) = notices.next().await {
-            if let Notice::Doomed(reason) = &notice {
-                tracing::debug!(app = %container.app, executor = %container.executor, reason, "about to be lost");
-            }
-            match notice {
-                Notice::Exited(exit) if self.repeated().contains(&container) => {
-                    doubts.send((container, exit))?
+            match (&notice, self.doubts().get_mut(&container)) {
+                (Notice::Exited(_), Some(Doubt::Repeated)) => break,
+                (Notice::Exited(exit), Some(Doubt::Launching(held))) => {
+                    *held = Some(exit.clone());
+                    continue;
                 }
-                notice => self.coordinator.send(Input::Notice(container, notice)).await?,
+                (Notice::Doomed(reason), _) => {
+                    tracing::debug!(app = %container.app, executor = %container.executor, reason, "about to be lost");
+                }
+                _ => {}
             }
+            self.coordinator.send(Input::Notice(container, notice)).await?;
         }
         Ok(())
     }
 
-    async fn confirm(&self, container: ContainerId, exit: Exit) {
-        while !matches!(self.calls.stop.clone().oneshot(container).await, Ok(Stopping::Gone)) {
-            sleep(REWATCH_PAUSE).await;
+    async fn launch(&self, spec: ContainerSpec) -> Option<()> {
+        let container = spec.launch.container;
+        self.doubts().insert(container, Doubt::Launching(None));
+        let outcome = match self.calls.launch.clone().oneshot(spec).await {
+            Ok(is_repeat) => Ok(is_repeat),
+            Err(AdapterError::Launch(error)) => Err(error),
+            Err(AdapterError::Unknown(_)) => return None,
+        };
+        let is_repeat = matches!(outcome, Ok(true));
+        self.coordinator.send(Input::Launched(container, outcome.map(drop))).await.ok()?;
+
+        let doubt = if is_repeat {
+            self.doubts().insert(container, Doubt::Repeated)
+        } else {
+            self.doubts().remove(&container)
+        };
+        match doubt {
+            Some(Doubt::Launching(Some(_))) if is_repeat => self.relist.notify_one(),
+            Some(Doubt::Launching(Some(exit))) => {
+                self.coordinator.send(Input::Notice(container, Notice::Exited(exit))).await.ok()?
+            }
+            _ => {}
         }
-        self.repeated().remove(&container);
-        let _ = self.coordinator.send(Input::Notice(container, Notice::Exited(exit))).await;
+        Some(())
     }
 
     async fn obey(&self, mut orders: mpsc::UnboundedReceiver<Order>) {
@@ -133,18 +150,7 @@ impl Courier {
     /// Returns the container, if the order was to stop one.
     async fn carry_out(&self, order: Order) -> Option<ContainerId> {
         let (stopped, input) = match order {
-            Order::Launch(spec) => {
-                let container = spec.launch.container;
-                let outcome = match self.calls.launch.clone().oneshot(spec).await {
-                    Ok(is_repeat) => {
-                        self.repeated().extend(is_repeat.then_some(container));
-                        Ok(())
-                    }
-                    Err(AdapterError::Launch(error)) => Err(error),
-                    Err(AdapterError::Unknown(_)) => return None,
-                };
-                (None, Input::Launched(container, outcome))
-            }
+            Order::Launch(spec) => return self.launch(spec).await.and(None),
             Order::Stop(container) => {
                 let notice = match self.calls.stop.clone().oneshot(container).await.ok()? {
                     Stopping::Gone => {
@@ -156,7 +162,6 @@ impl Courier {
             }
             Order::CleanUp(app) => {
                 self.calls.clean_up.clone().oneshot(app).await.ok()?;
-                self.repeated().retain(|container| container.app != app);
                 (None, Input::CleanedUp(app))
             }
         };

@@ -10,6 +10,7 @@ mod examples;
 mod failover;
 mod limits;
 mod protocol;
+mod replay;
 mod reports;
 mod simulation;
 mod spark_applications;

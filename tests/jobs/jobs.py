@@ -308,6 +308,22 @@ def notebook(*options):
         report(executors_left=executors_once_idle(spark.sparkContext))
 
 
+def write_event_logs(*codecs):
+    for codec, layout in itertools.product(codecs, ["single", "rolling"]):
+        folder = f"logs/{codec}-{layout}"
+        os.makedirs(folder)
+        settings = {
+            "enabled": True,
+            "dir": folder,
+            "compress": codec != "none",
+            "rolling.enabled": layout == "rolling",
+        }
+        settings |= {} if codec == "none" else {"compression.codec": codec}
+        pairs = [(f"spark.eventLog.{key}", value) for key, value in settings.items()]
+        with SparkContext(conf=SparkConf().setAll(pairs).set("spark.ui.enabled", False)) as sc:
+            sc._jsc.sc().range(0, 40, 1, 40).toJavaRDD().repartition(4).count()
+
+
 def connect_client(port):
     with SparkSession.builder.remote(f"sc://127.0.0.1:{port}").getOrCreate() as spark:
         report(sum=spark.range(100).agg(functions.sum("id")).first()[0])

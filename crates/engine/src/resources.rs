@@ -124,8 +124,15 @@ impl Dimensions {
 }
 
 /// What the ledger counts in. Arithmetic saturates.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, Eq, PartialOrd, Ord)]
 pub struct Resources([u64; MAX_DIMENSIONS]);
+
+/// The derived one calls `memcmp`, which is slow for so few bytes.
+impl PartialEq for Resources {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.iter().zip(&other.0).fold(0, |differs, (ours, theirs)| differs | (ours ^ theirs)) == 0
+    }
+}
 
 impl Resources {
     pub const ZERO: Self = Self([0; MAX_DIMENSIONS]);

@@ -108,6 +108,13 @@ pub struct Story {
 impl Story {
     pub(crate) fn tell(&mut self, at: Time, milestone: &Milestone) {
         if let Some(text) = milestone.describe() {
+            // Of a run of these only the first and last are kept, or a capped application would tell nothing else.
+            let is_want = |text: &String| text.starts_with("wants ");
+            if is_want(&text)
+                && self.decisions.iter().rev().take(2).filter(|last| is_want(&last.1)).count() == 2
+            {
+                self.decisions.pop_back();
+            }
             self.decisions.drain(..(self.decisions.len() + 1).saturating_sub(DECISIONS));
             self.decisions.push_back((at, text));
         }

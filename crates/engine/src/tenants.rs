@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::conf::Ceilings;
+use crate::conf::{Ceilings, PolicyKind};
 use crate::resources::{Amount, Amounts, Dimensions, MAX_DIMENSIONS};
 use crate::time::Millis;
 
@@ -35,6 +35,7 @@ pub struct TenantSpec {
     pub user_max: Option<Amounts>,
     pub user_max_applications: Option<u32>,
     pub order: Option<Order>,
+    pub policy: Option<PolicyKind>,
     pub preemptible: Option<bool>,
     pub migrate: Option<bool>,
     pub grace_period: Option<Millis>,
@@ -48,6 +49,7 @@ pub struct Tenant {
     pub user_max: Amounts,
     pub user_max_applications: Option<u32>,
     pub order: Order,
+    pub policy: PolicyKind,
     pub preemptible: bool,
     pub migrate: bool,
     pub grace_period: Millis,
@@ -65,6 +67,7 @@ impl Tenant {
                 .user_max_applications
                 .or(parent.and_then(|p| p.user_max_applications)),
             order: spec.order.or(parent.map(|p| p.order)).unwrap_or_default(),
+            policy: spec.policy.or(parent.map(|p| p.policy)).unwrap_or_default(),
             preemptible: spec.preemptible.unwrap_or(true) && parent.is_none_or(|p| p.preemptible),
             migrate: spec.migrate.or(parent.map(|p| p.migrate)).unwrap_or(true),
             grace_period: spec

@@ -8,9 +8,9 @@ use askama::Template;
 use axum::extract::Path;
 use axum::response::Html;
 
-use super::chart::Chart;
 use super::sign_in::Viewer;
 use super::{Problem, page};
+use crate::chart::Chart;
 use crate::prose;
 
 const SENTENCES: usize = 200;
@@ -46,23 +46,29 @@ pub async fn show(Viewer { term, sight }: Viewer, Path(key): Path<String>) -> Re
     let (app, last) =
         (explanation.application.clone().unwrap_or_default(), story.samples.last().map(|last| last.0));
     let end = last.filter(|_| explanation.ending.is_some()).unwrap_or(Time(explanation.now));
-    let chart = |series: &[(&str, &str, Pick)]| {
+    let chart = |most: u64, series: &[(&str, &str, Pick)]| {
         let values = |pick: Pick| story.samples.iter().map(move |(at, sample)| (*at, pick(sample)));
         let top =
             series.iter().flat_map(|series| values(series.2)).map(|(_, value)| value).max().unwrap_or(0);
-        let mut chart = Chart::new(story.samples.first().map_or(end, |first| first.0)..end, top);
+        let mut chart = Chart::new(story.samples.first().map_or(end, |first| first.0)..end, top.min(most));
+        chart.top_label += if top > most { "+" } else { "" };
         series.iter().for_each(|&(name, class, pick)| chart.add(name, class, values(pick)));
         chart
     };
-    let counts = chart(&[
-        ("running", "area busy", |sample| sample.running.into()),
-        ("granted", "line colour-1", |sample| sample.granted.into()),
-        ("wanted", "line cap", |sample| sample.wanted.into()),
-    ]);
+    // A capped application may want hundreds, which would flatten the few that it has.
+    let most_granted = story.samples.iter().map(|(_, sample)| sample.granted.max(sample.running)).max();
+    let counts = chart(
+        2 * u64::from(most_granted.unwrap_or(0)).max(2),
+        &[
+            ("running", "area busy", |sample| sample.running.into()),
+            ("granted", "line colour-1", |sample| sample.granted.into()),
+            ("wanted", "line cap", |sample| sample.wanted.into()),
+        ],
+    );
     page(ApplicationPage {
         summary: prose::summary(&explanation, &app),
         executors: prose::executors(&explanation).into_iter().take(SENTENCES).collect(),
-        backlog: chart(&[("pending tasks", "area colour-4", |sample| sample.pending_tasks)]),
+        backlog: chart(u64::MAX, &[("pending tasks", "area colour-4", |sample| sample.pending_tasks)]),
         bars: bars(&story, &counts),
         decisions: explanation.decisions,
         counts,

@@ -1,7 +1,6 @@
 //! The dashboard: read-only pages, rendered here, which a small script fetches again and again.
 
 mod application;
-mod chart;
 mod overview;
 mod sign_in;
 

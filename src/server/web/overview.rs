@@ -10,9 +10,9 @@ use axum::extract::Query;
 use axum::response::Html;
 use serde::Deserialize;
 
-use super::chart::Chart;
 use super::sign_in::Viewer;
 use super::{Problem, page};
+use crate::chart::Chart;
 use crate::prose;
 use crate::server::trend::{KEPT, Point, RESOURCES};
 use crate::store::Finished;

@@ -6,7 +6,7 @@ use apportion::cluster::Template;
 use apportion::coordinator::{Handle, Input, Report};
 use apportion_engine::output::{Message, ReleaseMode};
 use apportion_engine::reasons::EndReason;
-use apportion_engine::{Arrival, Mode, TaskId};
+use apportion_engine::{Arrival, TaskId};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
@@ -60,9 +60,7 @@ impl World {
             Message::Grant(grant) => {
                 let applied = Report::GrantApplied(grant.generation);
                 app.driver.grant = grant;
-                if app.driver.registration.mode == Mode::Attached {
-                    self.report(number, applied);
-                }
+                self.report(number, applied);
             }
             Message::Release(release) => {
                 let (mode, knew_too_little) = (release.mode, release.next_task < uplink.blind_before);

@@ -12,6 +12,9 @@ pub struct Allowance {
     granted: u32,
     /// Earlier totals that the driver may still act on, each until it acknowledges the generation beside it.
     superseded: Vec<(u32, u64)>,
+    /// Releases that had no answer when the driver was last written to, and when a total was superseded.
+    asked_when_told: u32,
+    asked_under_superseded: u32,
     /// Executors that may be starting under a total that is no longer in force.
     late: u32,
     late_until: Time,
@@ -37,22 +40,32 @@ impl Allowance {
     pub fn charge(&self, count: Headcount) -> u32 {
         // One that we have asked back would be replaced as soon as the driver let it go.
         let possible = (self.granted + count.asked).max(count.staying() + self.late);
-        self.superseded.iter().fold(possible, |most, &(total, _)| most.max(total)) + count.leaving()
+        let replaced = self.asked_under_superseded.min(count.asked);
+        self.superseded.iter().fold(possible, |most, &(total, _)| most.max(total + replaced))
+            + count.leaving()
     }
 
     /// The highest total that costs nothing more.
     pub fn paid_for(&self, count: Headcount) -> u32 {
-        self.charge(count) - count.leaving() - count.asked
+        // An earlier total may have counted those that have begun to leave since, and their room is not paid for twice.
+        let earlier = self.charge(count).saturating_sub(2 * count.leaving());
+        earlier.max(self.granted + count.asked).max(count.staying()) - count.asked
     }
 
     /// `generation` is that of the grant which will carry the new total.
     pub fn set(&mut self, total: u32, generation: u64) {
         if total < self.granted {
+            let earlier = if self.superseded.is_empty() { 0 } else { self.asked_under_superseded };
+            self.asked_under_superseded = earlier.max(self.asked_when_told);
             // A driver that never acknowledges must not make this list grow.
             self.superseded.retain(|&(earlier, _)| earlier > self.granted);
             self.superseded.push((self.granted, generation));
         }
         self.granted = total;
+    }
+
+    pub fn note_told(&mut self, count: Headcount) {
+        self.asked_when_told = count.asked;
     }
 
     /// Whether a charge is kept until the driver acknowledges this generation.

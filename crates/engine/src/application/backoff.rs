@@ -16,6 +16,8 @@ pub struct Backoff {
     unplaced: u32,
     /// Rounds in a row in which executors died without having done any work.
     crashes: u32,
+    /// The driver has acknowledged a grant since the last failure.
+    driver_is_heard: bool,
     failed_at: Time,
     successes_at_failure: u64,
     /// While set, only one executor starts at a time, and none before the given time.
@@ -41,8 +43,9 @@ pub struct Failure {
 }
 
 impl Backoff {
-    /// Returns how many rounds in a row have crashed.
-    pub fn fail(&mut self, now: Time, failure: Failure) -> u32 {
+    /// Returns how many rounds in a row have crashed, unless the driver is silent: behind a dead connection, it turns
+    /// away executors that it was never told of.
+    pub fn fail(&mut self, now: Time, failure: Failure) -> Option<u32> {
         if failure.successes != self.successes_at_failure || now - self.failed_at > STREAK_GAP {
             self.crashes = 0;
         }
@@ -60,7 +63,16 @@ impl Backoff {
             self.pause = Some((now + Millis(delay + jitter), failure.reason));
             (self.failed_at, self.successes_at_failure) = (now + Millis(1), failure.successes);
         }
-        self.crashes
+        std::mem::take(&mut self.driver_is_heard).then_some(self.crashes)
+    }
+
+    pub fn note_driver_heard(&mut self) {
+        self.driver_is_heard = true;
+    }
+
+    /// The driver was out of reach.
+    pub fn excuse_crashes(&mut self) {
+        self.crashes = 0;
     }
 
     /// The cluster manager has accepted a launch.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Application, Context, Link, Phase, Seen};
 use crate::ids::{ExecutorId, ProfileId};
 use crate::model::{Event, Snapshot, Status};
-use crate::output::ReleaseMode;
+use crate::output::{Message, ReleaseMode};
 use crate::reasons::{EndReason, Exit, ExitCause};
 use crate::registration::Mode;
 use crate::story::Milestone;
@@ -34,20 +34,25 @@ impl Application {
             return;
         }
         self.link = Link::Returning;
-        // Requests on the old connection will get no answer. The snapshot shows which ones took effect.
-        let asked = self.model.executors.iter().filter(|(_, executor)| executor.status == Status::Asked);
-        for id in asked.map(|(id, _)| id).chain(self.on_notice()).collect::<Vec<_>>() {
-            self.model.set_status(id, Status::Active);
-        }
-        self.last_steps.clear();
+        self.outbox.retain(|message| !matches!(message, Message::Release(_)));
+        self.pools.values_mut().for_each(|pool| pool.backoff.excuse_crashes());
         for id in self.containers.ids_where(|container| container.is_starting()) {
             self.containers.change(id, |c| (c.phase, c.requested_at) = (Phase::Starting, cx.now));
         }
     }
 
+    /// Requests on the old connection will get no answer. They stay charged until a snapshot shows which took effect.
+    fn forget_requests(&mut self) {
+        let asked = self.model.executors.iter().filter(|(_, executor)| executor.status == Status::Asked);
+        for id in asked.map(|(id, _)| id).chain(self.on_notice()).collect::<Vec<_>>() {
+            self.model.set_status(id, Status::Active);
+        }
+        self.last_steps.clear();
+    }
+
     pub fn take_in(&mut self, now: Time, event: &Event) {
         let signal = self.model.apply(now, event);
-        self.policy.observe(now, signal, &self.model.settings);
+        self.policy.observe(now, event, signal, &self.model);
     }
 
     pub fn handle_events(&mut self, cx: &mut Context, events: &[Event]) {
@@ -69,6 +74,9 @@ impl Application {
     pub fn handle_snapshot(&mut self, cx: &mut Context, mut snapshot: Snapshot) {
         if snapshot.stages.iter().map(|state| u64::from(state.stage.tasks)).sum::<u64>() > MAX_OPEN_TASKS {
             return self.end(cx, TOO_MANY_TASKS);
+        }
+        if self.link == Link::Returning {
+            self.forget_requests();
         }
         snapshot.executors.retain(|state| self.note_registered(cx, state.id, state.profile));
         let listed: BTreeSet<_> = snapshot.executors.iter().map(|state| state.id).collect();
@@ -171,6 +179,7 @@ impl Application {
         let starts_end = cx.now + cx.options.settle_time;
         for (&profile, pool) in &mut self.pools {
             let count = self.model.executors.count(profile);
+            pool.backoff.note_driver_heard();
             pool.allowance.acknowledge(generation.min(self.generation), count, starts_end);
         }
     }

@@ -180,7 +180,9 @@ impl Application {
         let attempts = pool
             .backoff
             .fail(cx.now, Failure { app, requested_at, reason: exit.to_string(), kind, successes });
-        if attempts >= CRASH_BUDGET && !self.has_executors(container.profile) {
+        if let Some(attempts @ CRASH_BUDGET..) = attempts
+            && !self.has_executors(container.profile)
+        {
             self.end(cx, EndReason::LaunchesFailed { attempts, last: exit });
         }
     }

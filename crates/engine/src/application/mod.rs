@@ -28,7 +28,7 @@ use crate::engine::Options;
 use crate::ids::{AppId, ContainerId, ExecutorId, ProfileId};
 use crate::model::Model;
 use crate::output::{Grant, Message, Output, Record, ReleaseMode};
-use crate::policy::SparkPolicy;
+use crate::policy::Policy;
 use crate::reasons::{EndReason, Exit, Refusal, Wait};
 use crate::registration::{Mode, Registration};
 use crate::resources::{Dimensions, Resources, Shape};
@@ -147,7 +147,7 @@ pub struct Application {
     driver_size: Resources,
     /// What each draining executor was last asked to do, and when.
     last_steps: BTreeMap<ExecutorId, (ReleaseMode, Time)>,
-    policy: SparkPolicy,
+    policy: Policy,
     migration: Migration,
     pools: BTreeMap<ProfileId, Pool>,
     /// It was read from the store, and its driver has sent no snapshot since.
@@ -181,7 +181,7 @@ impl Application {
             registration,
             node: shares.tenant(&tenant.spec.name),
             link: Link::Connected,
-            policy: SparkPolicy::new(now, &settings),
+            policy: Policy::new(now, tenant.policy, &settings),
             model: Model::new(settings, parsed.profile),
             ticket: None,
             unseated: None,
@@ -247,7 +247,7 @@ impl Application {
     }
 
     pub fn mark_recovered(&mut self, now: Time) {
-        self.policy = SparkPolicy::resumed(now, &self.model.settings);
+        self.policy.resume(now, &self.model.settings);
         self.link = Link::Absent { since: now };
         self.recovered = true;
     }

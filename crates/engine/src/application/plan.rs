@@ -213,6 +213,12 @@ impl Application {
         } else {
             pool.allowance.set(pool.allowance.granted() + count, generation);
         }
+        let granted = self.pools.get(&profile).map_or(0, |pool| self.granted(profile, pool));
+        self.policy.note_granted(
+            cx.now,
+            profile,
+            granted.saturating_sub(self.model.executors.count(profile).active),
+        );
     }
 
     pub fn next_tick(&self) -> Time {

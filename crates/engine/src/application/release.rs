@@ -17,7 +17,7 @@ use crate::time::{Millis, Time};
 
 impl Application {
     pub(super) fn tick(&mut self, cx: &mut Context) {
-        let mut overdue = self.policy.tick(cx.now, &self.model);
+        let mut overdue = self.policy.tick(cx.now, &self.model, self.migration.shuffle);
         if overdue.is_empty() {
             overdue = self.idle_without_their_gang(cx.now);
         }
@@ -56,15 +56,24 @@ impl Application {
         if self.lacks_gang(profile) { settings.min } else { self.wanted(profile).max(settings.min) }
     }
 
+    /// Under Spark's rule, idle executors hand their data over only if the user asked for that.
+    pub(super) fn idle_migration(&self) -> Migration {
+        if self.model.settings.decommission || self.policy.gathers_data() {
+            self.migration
+        } else {
+            Migration::default()
+        }
+    }
+
     fn release(&mut self, now: Time, overdue: Vec<ExecutorId>) {
-        // Idle executors hand their data over only if the user asked for that. Otherwise their timeouts rule.
-        let migration = if self.model.settings.decommission { self.migration } else { Migration::default() };
+        let (migration, moves_needed) = (self.idle_migration(), self.model.settings.decommission);
         let needed = self.model.jobs.needed_shuffles();
         let executor = |id| self.model.executors.get(id);
         let movable = |&id: &ExecutorId| {
             executor(id).is_some_and(|executor| {
-                (migration.shuffle || !executor.shuffles().any(|shuffle| needed.contains(&shuffle)))
-                    && (migration.cache || !self.model.holds_checkpoint(executor))
+                ((moves_needed && migration.shuffle)
+                    || !executor.shuffles().any(|shuffle| needed.contains(&shuffle)))
+                    && ((moves_needed && migration.cache) || !self.model.holds_checkpoint(executor))
             })
         };
         let mut leaving =
@@ -89,9 +98,8 @@ impl Application {
             }
         }
         let migrates = |&id: &ExecutorId| {
-            migration != Migration::default()
-                && (has_peer || migration.fallback_storage)
-                && executor(id).is_some_and(|e| e.data() > 0)
+            let can_move = migration != Migration::default() && (has_peer || migration.fallback_storage);
+            executor(id).is_some_and(|e| e.running > 0 || (can_move && e.data() > 0))
         };
         let (with_data, empty) = leaving.into_iter().partition(migrates);
         self.retry_release_at(retry_at);

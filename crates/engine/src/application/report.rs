@@ -51,7 +51,10 @@ impl Application {
 
     /// Sends what has gathered for the driver. However often the grant has changed, it goes once.
     pub fn flush(&mut self, now: Time, out: &mut Output, shares: &Shares) {
-        self.pools.values_mut().for_each(|pool| pool.candidates = None);
+        for (&profile, pool) in &mut self.pools {
+            pool.candidates = None;
+            pool.allowance.note_told(self.model.executors.count(profile));
+        }
         self.note_changes(now);
         let mut messages = std::mem::take(&mut self.outbox);
         if let Some(grant) = self.changed_grant(now, shares) {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use foldhash::HashSet;
 
 use super::{Application, Link, Phase};
+use crate::conf::Migration;
 use crate::engine::Options;
 use crate::ids::{ExecutorId, ShuffleId};
 use crate::model::{Executor, Status};
@@ -16,12 +17,16 @@ use crate::time::Time;
 impl Application {
     pub fn executor_statuses(&self, now: Time, options: &Options) -> Vec<ExecutorStatus> {
         let (needed, settings) = (self.model.jobs.needed_shuffles(), &self.model.settings);
-        let timeout = |executor: &Executor| match policy::timeout_of(executor, settings) {
-            _ if self.model.holds_needed(executor, &needed) && !settings.decommission => Time::NEVER,
-            // One that is past its timeout and still here is the last holder of some data.
-            timeout if timeout <= now && settings.decommission => self.keep_until(executor, &needed).max(now),
-            timeout => timeout.max(now),
-        };
+        let timeout =
+            |executor: &Executor| match self.policy.timeout_of(executor, &self.model, self.migration.shuffle)
+            {
+                _ if self.model.holds_needed(executor, &needed) && !settings.decommission => Time::NEVER,
+                // One that is past its timeout and still here is the last holder of some data.
+                timeout if timeout <= now && self.idle_migration() != Migration::default() => {
+                    self.keep_until(executor, &needed).max(now)
+                }
+                timeout => timeout.max(now),
+            };
         let timeouts =
             self.model.executors.iter().map(|(id, executor)| (timeout(executor), id.to_string(), id));
         let in_order = timeouts

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub use ceilings::Ceilings;
 pub use profile::{Profile, ProfileRequest, driver_shape};
-pub use settings::{Migration, Settings};
+pub use settings::{Migration, PolicyKind, Settings};
 
 use crate::time::Millis;
 use crate::units;

@@ -9,10 +9,19 @@ const INITIAL: &str = "spark.dynamicAllocation.initialExecutors";
 const INSTANCES: &str = "spark.executor.instances";
 const RATIO: &str = "spark.dynamicAllocation.executorAllocationRatio";
 
+const PATIENCE: &str = "spark.apportion.patience";
 /// What Spark takes for "no maximum".
 const UNBOUNDED: u32 = i32::MAX.unsigned_abs();
 /// What Spark starts on YARN and Kubernetes when nothing says how many.
 const DEFAULT_INSTANCES: u32 = 2;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PolicyKind {
+    #[default]
+    Spark,
+    Adaptive,
+}
 
 /// What an executor can hand over to its peers before it leaves.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,6 +54,10 @@ pub struct Settings {
     pub decommission: bool,
     /// Among its tenant's applications, the highest is served first.
     pub priority: i32,
+    /// If it is not set, the tenant's.
+    pub policy: Option<PolicyKind>,
+    /// For the adaptive policy: higher is cheaper, and slower.
+    pub patience: f64,
 }
 
 impl Settings {
@@ -68,7 +81,16 @@ impl Settings {
                 && conf.flag("spark.shuffle.service.fetch.rdd.enabled", false)?,
             decommission: conf.flag("spark.decommission.enabled", false)?,
             priority: conf.integer("spark.apportion.priority")?.unwrap_or(0),
+            policy: conf.read("spark.apportion.policy", |name| match name.to_ascii_lowercase().as_str() {
+                "spark" => Ok(PolicyKind::Spark),
+                "adaptive" => Ok(PolicyKind::Adaptive),
+                _ => Err("expected spark or adaptive"),
+            })?,
+            patience: conf.decimal(PATIENCE)?.unwrap_or(1.0),
         };
+        if !(0.01..=100.0).contains(&fixed.patience) {
+            return Err(conf.invalid(PATIENCE, "it must be from 0.01 to 100"));
+        }
         if conf.flag("spark.dynamicAllocation.enabled", false)? {
             return fixed.with_dynamic_allocation(conf, remote_shuffle);
         }

@@ -89,6 +89,10 @@ impl Demand {
         self.stages.values().map(|stage| &stage.spec)
     }
 
+    pub fn pending_by_stage(&self) -> impl Iterator<Item = (&Stage, u32)> {
+        self.stages.values().map(|stage| (&stage.spec, stage.pending))
+    }
+
     /// All tasks of the open stages, whatever their state.
     pub fn open_tasks(&self) -> u64 {
         self.open_tasks

@@ -29,6 +29,10 @@ impl Jobs {
         self.running.len() + self.executions.len() + self.listed
     }
 
+    pub fn any_is_running(&self) -> bool {
+        !self.running.is_empty()
+    }
+
     pub fn output_of(&self, stage: StageId) -> Option<StageOutput> {
         self.outputs.get(&stage).copied()
     }

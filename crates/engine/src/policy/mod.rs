@@ -1,14 +1,109 @@
 //! Policies say how many executors an application wants, and which ones it no longer needs.
 //! Caps and the promise to lose no work are enforced afterwards, the same way for all of them.
 
+mod adaptive;
 mod spark;
 
 use std::collections::BTreeMap;
 
-pub use spark::{SparkPolicy, timed_out, timeout_of};
+use adaptive::AdaptivePolicy;
+pub use spark::{SparkPolicy, timed_out};
 
+use crate::conf::{PolicyKind, Settings};
 use crate::ids::{ExecutorId, ProfileId};
-use crate::model::Model;
+use crate::model::{Event, Executor, Model, Signal};
+use crate::time::Time;
+
+#[derive(Clone, Debug)]
+pub enum Policy {
+    Spark(SparkPolicy),
+    Adaptive(Box<AdaptivePolicy>),
+}
+
+macro_rules! either {
+    ($policy:expr, $one:ident => $call:expr) => {
+        match $policy {
+            Policy::Spark($one) => $call,
+            Policy::Adaptive($one) => $call,
+        }
+    };
+}
+
+impl Policy {
+    /// A fixed count needs no cleverness.
+    pub fn new(now: Time, tenants: PolicyKind, settings: &Settings) -> Self {
+        match settings.policy.unwrap_or(tenants) {
+            PolicyKind::Adaptive if settings.dynamic => {
+                Self::Adaptive(Box::new(AdaptivePolicy::new(now, settings)))
+            }
+            _ => Self::Spark(SparkPolicy::new(now, settings)),
+        }
+    }
+
+    /// The application is already under way, and so is past wanting its initial executors.
+    pub fn resume(&mut self, now: Time, settings: &Settings) {
+        match self {
+            Self::Spark(policy) => *policy = SparkPolicy::resumed(now, settings),
+            Self::Adaptive(policy) => policy.resume(settings),
+        }
+    }
+
+    pub fn target(&self, profile: ProfileId) -> u32 {
+        either!(self, policy => policy.target(profile))
+    }
+
+    pub fn backlog_since(&self) -> Time {
+        either!(self, policy => policy.backlog_since())
+    }
+
+    pub fn wake(&mut self, now: Time) {
+        either!(self, policy => policy.wake(now))
+    }
+
+    /// `model` has taken the event in.
+    pub fn observe(&mut self, now: Time, event: &Event, signal: Signal, model: &Model) {
+        match self {
+            Self::Spark(policy) => policy.observe(now, signal, &model.settings),
+            Self::Adaptive(policy) => policy.observe(now, event, signal, model),
+        }
+    }
+
+    pub fn resync(&mut self, now: Time, model: &Model) {
+        either!(self, policy => policy.resync(now, model))
+    }
+
+    /// Executors of this profile have been granted, and it now has this many that have not registered.
+    pub fn note_granted(&mut self, now: Time, profile: ProfileId, starting: u32) {
+        if let Self::Adaptive(policy) = self {
+            policy.note_granted(now, profile, starting);
+        }
+    }
+
+    pub fn deadline(&self) -> Time {
+        either!(self, policy => policy.deadline())
+    }
+
+    /// Adjusts the targets, and returns the executors that could go, the first to go first.
+    pub fn tick(&mut self, now: Time, model: &Model, can_migrate: bool) -> Vec<ExecutorId> {
+        match self {
+            Self::Spark(policy) => policy.tick(now, model),
+            Self::Adaptive(policy) => policy.tick(now, model, can_migrate),
+        }
+    }
+
+    /// When the executor could go, if nothing changes.
+    pub fn timeout_of(&self, executor: &Executor, model: &Model, can_migrate: bool) -> Time {
+        match self {
+            Self::Spark(_) => spark::timeout_of(executor, &model.settings),
+            Self::Adaptive(policy) => policy.timeout_of(executor, model, can_migrate),
+        }
+    }
+
+    /// Whether idle executors hand their data over, though the user has not asked for decommissioning.
+    pub fn gathers_data(&self) -> bool {
+        matches!(self, Self::Adaptive(_))
+    }
+}
 
 /// Takes `candidates` in order, for as long as each one's profile keeps `floor` active executors.
 pub fn above_floor(

@@ -10,7 +10,7 @@ use crate::ids::{ExecutorId, ProfileId};
 use crate::model::{Executor, Model, Signal, Status};
 use crate::time::{Millis, Time};
 
-const TICK: Millis = Millis(100);
+pub(super) const TICK: Millis = Millis(100);
 
 #[derive(Clone, Copy, Debug)]
 struct Ramp {
@@ -191,7 +191,7 @@ pub fn timeout_of(executor: &Executor, settings: &Settings) -> Time {
 }
 
 /// How many executors would run all of a profile's tasks at once, scaled by the allocation ratio.
-fn need(model: &Model, profile: ProfileId) -> u32 {
+pub(super) fn need(model: &Model, profile: ProfileId) -> u32 {
     let load = model.demand.load(profile);
     let slots = model.profiles.get(&profile).map_or(1, |profile| profile.slots);
     // In doubles and in this order, or the rounding differs from Spark's.

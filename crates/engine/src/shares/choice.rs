@@ -45,7 +45,7 @@ impl Shares {
     /// The next request that fits, and any that stands before it but does not fit.
     pub fn next(&self) -> Option<(Claim, Option<Claim>)> {
         let root = &self.nodes[ROOT.0];
-        let fitting = root.asks.iter().map(|(ask, _)| ask).filter(|ask| root.fits(ask)).collect();
+        let fitting = root.asks.iter().map(|(ask, _)| ask).filter(|ask| root.fits(ask)).copied().collect();
         let mut passed_over = None;
         let claim =
             self.descend(ROOT, fitting, |at, ask| passed_over = passed_over.or_else(|| self.claim(at, ask)))?;
@@ -66,9 +66,9 @@ impl Shares {
         let (mut at, mut top) = (from, None);
         loop {
             let firsts = || self.nodes[at.0].asks.firsts();
-            let order = |&(rank, child, _): &(Rank, NodeId, Ask)| (rank, child);
-            let (rank, id, _) = firsts().filter(|first| allowed.contains(&first.2)).min_by_key(order)?;
-            if let Some((_, _, ask)) = firsts().min_by_key(order).filter(|best| order(best) < (rank, id)) {
+            let order = |&(rank, child, _): &(Rank, NodeId, &Ask)| (rank, child);
+            let (rank, id, _) = firsts().filter(|first| allowed.contains(first.2)).min_by_key(order)?;
+            if let Some((_, _, &ask)) = firsts().min_by_key(order).filter(|best| order(best) < (rank, id)) {
                 pass_over(at, ask);
             }
             let (via, top_rank) = *top.get_or_insert((id, rank));
@@ -81,18 +81,18 @@ impl Shares {
             // A child that is first because of a guarantee must serve the request that the guarantee covers.
             let as_ranked = |ask: &Ask| child.lift(*ask).guaranteed != rank.beyond_guarantee;
             (at, allowed) =
-                (id, child.asks.iter().map(|(ask, _)| ask).filter(leads_on).filter(as_ranked).collect());
+                (id, child.asks.iter().map(|(&ask, _)| ask).filter(leads_on).filter(as_ranked).collect());
         }
     }
 
     /// The first waiter for each size among the children of `at`, best first, if any other child may have to give
     /// way to it. That is much cheaper to ask than to try.
     pub fn claims(&self, at: NodeId) -> Vec<Claim> {
-        let may_take = |&(rank, via, _): &(Rank, NodeId, Ask)| {
+        let may_take = |&(rank, via, _): &(Rank, NodeId, &Ask)| {
             self.offers(at, Some(via), 0).any(|(after, _, offer)| gives_way(after, offer.tier, rank))
         };
         let firsts = self.nodes[at.0].asks.firsts().filter(may_take);
-        let mut claims: Vec<_> = firsts.filter_map(|(_, _, ask)| self.claim(at, ask)).collect();
+        let mut claims: Vec<_> = firsts.filter_map(|(_, _, &ask)| self.claim(at, ask)).collect();
         claims.sort_by_key(|claim| (claim.rank, claim.via));
         claims
     }
@@ -128,7 +128,7 @@ impl Shares {
         dimension: usize,
     ) -> impl Iterator<Item = (Rank, NodeId, Yield)> {
         self.nodes[at.0].yields.iter().filter(move |(offer, _)| offer.size.has(dimension)).filter_map(
-            move |(offer, queue)| {
+            move |(&offer, queue)| {
                 queue
                     .iter()
                     .rev()
@@ -159,8 +159,12 @@ impl Shares {
         if let Some(app) = child.app() {
             return Some((app, outer));
         }
-        let inner: SmallVec<[_; 2]> =
-            child.yields.lasts().filter(|last| child.lift_yield(last.2) == outer).collect();
+        let inner: SmallVec<[_; 2]> = child
+            .yields
+            .lasts()
+            .map(|(rank, id, &offer)| (rank, id, offer))
+            .filter(|last| child.lift_yield(last.2) == outer)
+            .collect();
         self.cheapest(inner.into_iter())
     }
 }

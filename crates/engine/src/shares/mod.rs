@@ -121,7 +121,7 @@ impl Shares {
             ..base
         });
         self.tenants.insert(spec.name.clone(), id);
-        self.propagate(id, Totals::default());
+        self.propagate(id, Totals::default(), true);
     }
 
     pub fn dimensions(&self) -> &Dimensions {
@@ -187,6 +187,9 @@ impl Shares {
             return false;
         }
         let Standing { used, entitled, .. } = standing;
+        // Places in queues do not depend on what is used.
+        let may_move = (current.entitled, &current.asks, &current.yields)
+            != (entitled, &standing.asks, &standing.yields);
         **current = standing;
         node.totals = Totals {
             used,
@@ -198,7 +201,7 @@ impl Shares {
             self.loosened = true;
             self.set_floors(app, |_, _| 0);
         }
-        self.propagate(app, before);
+        self.propagate(app, before, may_move);
         if before.used != used {
             self.note_borrowing(now, app);
         }
@@ -235,7 +238,7 @@ impl Shares {
             self.set_floors(victim, |id, node| {
                 taking.shares_before.get(&id).map_or(0, |&before| before.max(node.share_floor))
             });
-            self.propagate(victim, self.nodes[victim.0].contribution());
+            self.propagate(victim, self.nodes[victim.0].contribution(), true);
         }
     }
 
@@ -249,7 +252,7 @@ impl Shares {
     }
 
     /// Carries a change up the tree. `before` is what the node contributed until now.
-    fn propagate(&mut self, mut id: NodeId, mut before: Totals) {
+    fn propagate(&mut self, mut id: NodeId, mut before: Totals, may_move: bool) {
         while let Some(up) = self.nodes[id.0].parent {
             let Some((node, parent)) = self.nodes.get2_mut(id.0, up.0) else { return };
             let (after, parent_before) = (node.contribution(), parent.contribution());
@@ -260,9 +263,11 @@ impl Shares {
                 entitled: entitled - before.entitled + after.entitled,
                 firm: firm - before.firm + after.firm,
             };
-            let (asks, yields) = node.places();
-            parent.asks.replace(id, &mut node.ask_places, asks);
-            parent.yields.replace(id, &mut node.yield_places, yields);
+            if may_move {
+                let (asks, yields) = node.places();
+                parent.asks.replace(id, &mut node.ask_places, asks);
+                parent.yields.replace(id, &mut node.yield_places, yields);
+            }
             if !parent.asks.is_empty() || !parent.totals.used.most(parent.totals.entitled).fits(parent.max) {
                 self.contested.insert(up);
             }

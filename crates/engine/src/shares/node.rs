@@ -180,10 +180,10 @@ impl Node {
             Kind::Tenant | Kind::User(_) => (
                 self.asks
                     .firsts()
-                    .filter(|first| self.fits(&first.2))
-                    .map(|(below, _, kind)| ask(below, kind))
+                    .filter(|first| self.fits(first.2))
+                    .map(|(below, _, &kind)| ask(below, kind))
                     .collect(),
-                self.yields.lasts().map(|(below, _, kind)| offer(below, kind)).collect(),
+                self.yields.lasts().map(|(below, _, &kind)| offer(below, kind)).collect(),
             ),
         }
     }

@@ -37,15 +37,15 @@ impl<K: Copy + PartialEq> Queues<K> {
     }
 
     /// No queue is empty.
-    pub fn iter(&self) -> impl Iterator<Item = (K, &BTreeSet<(Rank, NodeId)>)> {
-        self.0.iter().map(|(kind, queue)| (*kind, queue))
+    pub fn iter(&self) -> impl Iterator<Item = (&K, &BTreeSet<(Rank, NodeId)>)> {
+        self.0.iter().map(|(kind, queue)| (kind, queue))
     }
 
-    pub fn firsts(&self) -> impl Iterator<Item = (Rank, NodeId, K)> {
+    pub fn firsts(&self) -> impl Iterator<Item = (Rank, NodeId, &K)> {
         self.iter().filter_map(|(kind, queue)| queue.first().map(|&(rank, child)| (rank, child, kind)))
     }
 
-    pub fn lasts(&self) -> impl Iterator<Item = (Rank, NodeId, K)> {
+    pub fn lasts(&self) -> impl Iterator<Item = (Rank, NodeId, &K)> {
         self.iter().filter_map(|(kind, queue)| queue.last().map(|&(rank, child)| (rank, child, kind)))
     }
 

@@ -86,6 +86,8 @@ pub struct Driver {
     pub lost_shuffles: BTreeSet<ShuffleId>,
     pub lost_blocks: usize,
     pub releases: usize,
+    /// As Spark does, it gives a task to the least busy executor.
+    pub spreads: bool,
     pub admitted: bool,
 }
 
@@ -174,12 +176,14 @@ impl Driver {
                 .executors
                 .iter()
                 .filter(|(_, e)| e.status == Status::Active && e.profile == open.work.profile);
-            let slots: Vec<_> =
-                usable.flat_map(|(&id, e)| (self.tasks_on(id)..e.slots).map(move |_| id)).collect();
+            let mut slots: Vec<_> = usable
+                .flat_map(|(&id, e)| (self.tasks_on(id)..e.slots).map(move |slot| (slot, id)))
+                .collect();
+            slots.sort_by_key(|&(slot, _)| self.spreads.then_some(slot));
             if open.work.barrier && slots.len() < open.pending.len() {
                 continue;
             }
-            for executor in slots {
+            for (_, executor) in slots {
                 let open = self.jobs.get_mut(&id).unwrap();
                 let Some(index) = open.pending.pop_front() else { break };
                 let task = Task {

@@ -116,6 +116,10 @@ fn the_story_has_decisions_counts_and_bars_and_outlives_a_restart() {
         decisions.contains(&"gives up executor 2: another application is owed the room"),
         "{decisions:?}"
     );
+    assert!(
+        !decisions.windows(3).any(|run| run.iter().all(|text| text.starts_with("wants"))),
+        "{decisions:?}"
+    );
     assert_eq!((story.peak_executors, story.samples.last().unwrap().1.running), (2, 1));
     let bar: Vec<_> = story.bars[&ExecutorId(2)].iter().map(|span| span.1).collect();
     assert!(

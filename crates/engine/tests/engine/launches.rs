@@ -146,3 +146,18 @@ fn a_container_that_finds_a_host_in_time_is_kept() {
     world.pass(201);
     assert_eq!(world.executors(app), [ExecutorId(1)]);
 }
+
+#[test]
+fn executors_that_fail_while_the_connection_is_dead_do_not_end_the_application() {
+    let mut world = World::of(100);
+    world.launches = Launches::Crash;
+    let app = world.run("", tasks(10, 1));
+    world.settle();
+    world.driver(app).connected = false; // The coordinator has not noticed.
+    world.pass(80);
+    assert!(world.launches_of(app).len() > 4);
+
+    world.launches = Launches::default();
+    world.reconnect(app).unwrap();
+    world.pass_until_done(app);
+}

@@ -1,6 +1,7 @@
 //! Stories about the engine, played against simulated drivers and a simulated cluster.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "test helpers")]
 
+mod adaptive;
 mod administration;
 mod admission;
 mod attached;

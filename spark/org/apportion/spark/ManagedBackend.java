@@ -81,6 +81,7 @@ final class ManagedBackend extends CoarseGrainedSchedulerBackend implements Clus
     BitSet allowed = new BitSet();
     grant.path("starting").forEach(executor -> allowed.set(executor.asInt()));
     starting = allowed;
+    acknowledge.run();
   }
 
   /** True for the first caller only, so a registration and a cancellation cannot both win. */

@@ -35,7 +35,12 @@ impl Chart {
     pub fn add(&mut self, name: &str, class: &str, values: impl Iterator<Item = (Time, u64)>) {
         let mut path = "M0 100".to_owned();
         for (at, value) in values {
-            let _ = write!(path, "H{:.1}V{:.1}", self.x(at), 100.0 - value as f64 * 100.0 / self.top as f64);
+            let _ = write!(
+                path,
+                "H{:.1}V{:.1}",
+                self.x(at),
+                100.0 - value.min(self.top) as f64 * 100.0 / self.top as f64
+            );
         }
         path += if class.contains("area") { "H1000V100Z" } else { "H1000" };
         self.series.push(Series { name: name.to_owned(), class: class.to_owned(), path });

@@ -1,0 +1,131 @@
+//! The cluster manager's side of the world, and what really exists on it.
+
+use super::*;
+
+impl World {
+    pub(super) fn run_cluster(&mut self) -> bool {
+        let before = self.containers.len();
+        for (id, container) in
+            self.containers.extract_if(.., |_, c| c.exits.is_some_and(|(at, _)| at <= self.now))
+        {
+            let driver = self.drivers.get_mut(&id.app).unwrap();
+            driver.lose(id.executor);
+            if driver.registration.mode == Mode::Managed {
+                let cause = container.exits.unwrap().1;
+                self.engine.handle_notice(
+                    self.now,
+                    id,
+                    Notice::Exited(Exit::new(cause, format!("{cause:?}"))),
+                );
+            }
+        }
+        let changed = self.containers.len() != before;
+        for (id, container) in self.containers.iter_mut().filter(|(_, c)| c.registers_at <= self.now) {
+            container.registers_at = Time::NEVER;
+            let driver = self.drivers.get_mut(&id.app).unwrap();
+            if driver.registration.mode == Mode::Attached || driver.grant.starting.contains(&id.executor) {
+                driver.register(id.executor, container.profile);
+            } else {
+                container.exits = Some((self.now + self.stop_latency, ExitCause::Failed));
+            }
+        }
+        self.run_own_cluster_managers();
+        changed
+    }
+
+    /// An attached application's cluster manager tops it up to its total, and never takes anything away.
+    pub(super) fn run_own_cluster_managers(&mut self) {
+        let attached =
+            self.drivers.iter().filter(|(_, d)| d.registration.mode == Mode::Attached && d.ended.is_none());
+        let mut missing = Vec::new();
+        for (&app, driver) in attached {
+            for &(profile, total) in &driver.grant.executors {
+                let staying = |id: &ContainerId| {
+                    driver.executors.get(&id.executor).is_none_or(|e| e.status == Status::Active)
+                };
+                let has = self
+                    .containers
+                    .iter()
+                    .filter(|(id, c)| id.app == app && c.profile == profile && staying(id))
+                    .count();
+                missing.extend((has..total as usize).map(|_| (app, profile)));
+            }
+        }
+        for (app, profile) in missing {
+            self.last_attached_executor += 1;
+            self.create(ContainerId { app, executor: ExecutorId(self.last_attached_executor) }, profile);
+        }
+    }
+
+    pub(super) fn create(&mut self, id: ContainerId, profile: ProfileId) {
+        let started = self.now + self.start_latency;
+        let registers_at = if matches!(self.launches, Launches::Work) { started } else { Time::NEVER };
+        let exits = matches!(self.launches, Launches::Crash).then_some((started, ExitCause::Failed));
+        self.containers.entry(id).or_insert(Container { profile, registers_at, exits });
+    }
+
+    pub(super) fn carry_out(&mut self, effect: Effect) {
+        match effect {
+            Effect::Launch(launch) => {
+                let id = launch.container;
+                assert!(
+                    self.stored.app(id.app).containers.iter().any(|c| c.executor == id.executor),
+                    "launched before stored"
+                );
+                self.launched.push((self.now, id));
+                if let Launches::Fail(error) = self.launches.clone() {
+                    return self.engine.handle_launched(self.now, id, Err(error));
+                }
+                self.create(id, launch.profile);
+                self.engine.handle_launched(self.now, id, Ok(()));
+                if matches!(self.launches, Launches::Unschedulable) {
+                    self.engine.handle_notice(
+                        self.now,
+                        id,
+                        Notice::Unschedulable("no node has room".to_owned()),
+                    );
+                }
+            }
+            Effect::Stop(id) => match self.containers.get_mut(&id) {
+                Some(container) => {
+                    container.registers_at = Time::NEVER;
+                    container.exits.get_or_insert((self.now + self.stop_latency, ExitCause::Evicted));
+                }
+                None => self.engine.handle_notice(
+                    self.now,
+                    id,
+                    Notice::Exited(Exit::new(ExitCause::Vanished, "not found")),
+                ),
+            },
+            Effect::Tell(app, message) => self.deliver(app, message),
+            Effect::CleanUp(app) => self.engine.handle_cleaned_up(self.now, app),
+            Effect::Forget(_) => {}
+        }
+    }
+
+    /// What the containers of a tenant and its children really take.
+    pub fn real_use(&self, tenant: &str, resource: &str) -> u64 {
+        let within =
+            |name: &str| tenant.is_empty() || name == tenant || name.starts_with(&format!("{tenant}/"));
+        let containers = self.containers.iter().map(|(id, container)| (&self.drivers[&id.app], container));
+        let shapes = containers
+            .filter(|(driver, _)| within(&driver.registration.tenant))
+            .map(|(d, c)| &d.shapes[&c.profile]);
+        shapes.map(|shape| amount(shape, resource)).sum()
+    }
+
+    pub(super) fn check_caps(&mut self) {
+        for spec in self.tenants.iter().map(|tenant| &tenant.spec) {
+            for (resource, &max) in &spec.max.0 {
+                let used = self.real_use(&spec.name, resource);
+                let tolerated = self.tolerated.entry((spec.name.clone(), resource.clone())).or_default();
+                assert!(
+                    used <= max.max(*tolerated),
+                    "{:?} has {used} {resource}, above its max of {max}",
+                    spec.name
+                );
+                *tolerated = used.min(*tolerated);
+            }
+        }
+    }
+}
