@@ -10,6 +10,8 @@ use crate::time::Time;
 pub struct Allowance {
     /// The total that the driver is told.
     granted: u32,
+    /// The part of the charge that the ledger found room for. Doubt can raise a charge, and makes no room.
+    admitted: u32,
     /// Earlier totals that the driver may still act on, each until it acknowledges the generation beside it.
     superseded: Vec<(u32, u64)>,
     /// Releases that had no answer when the driver was last written to, and when a total was superseded.
@@ -47,9 +49,18 @@ impl Allowance {
 
     /// The highest total that costs nothing more.
     pub fn paid_for(&self, count: Headcount) -> u32 {
-        // An earlier total may have counted those that have begun to leave since, and their room is not paid for twice.
-        let earlier = self.charge(count).saturating_sub(2 * count.leaving());
-        earlier.max(self.granted + count.asked).max(count.staying()) - count.asked
+        self.admitted.saturating_sub(count.leaving() + count.asked).max(self.granted).max(count.active)
+    }
+
+    /// The ledger has found room for `more`.
+    pub fn raise(&mut self, more: u32, count: Headcount, generation: u64) {
+        self.set(self.granted + more, generation);
+        self.admitted = self.admitted.max(self.granted + count.asked + count.leaving());
+    }
+
+    /// Room that is no longer charged may go to another.
+    pub fn give_back_room(&mut self, count: Headcount) {
+        self.admitted = self.admitted.min(self.charge(count));
     }
 
     /// `generation` is that of the grant which will carry the new total.

@@ -140,6 +140,7 @@ impl Application {
             // Executors that it already has cost nothing more.
             pool.allowance.set(wanted.min(pool.allowance.granted().max(count.active)), generation);
         }
+        pool.allowance.give_back_room(count);
         let granted = if managed { starting + count.active } else { pool.allowance.granted() };
         pool.promised = if may_ask { pool.promised.min(wanted.saturating_sub(granted)) } else { 0 };
         let surplus = starting > 0 && granted > wanted;
@@ -211,7 +212,7 @@ impl Application {
         if managed {
             (0..count).for_each(|_| self.launch(cx, profile));
         } else {
-            pool.allowance.set(pool.allowance.granted() + count, generation);
+            pool.allowance.raise(count, self.model.executors.count(profile), generation);
         }
         let granted = self.pools.get(&profile).map_or(0, |pool| self.granted(profile, pool));
         self.policy.note_granted(
