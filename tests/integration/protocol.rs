@@ -198,9 +198,12 @@ async fn names_stay_text_and_secrets_are_kept_nowhere() {
     let table = stdout(&service.command(["status"]).output().unwrap());
     assert_contains(&table, r"\u{1b}[2J\nforged");
     service.stop(Signal::TERM);
-    for text in [table, service.log(), service.read("apportion.db")] {
-        assert!(
-            !text.contains("\u{1b}[2J") && !text.contains("hunter2") && !text.contains("the resume token")
-        );
+    let shown = table + &service.log();
+    assert!(!shown.contains('\u{1b}'), "{shown:?}");
+    // What is stored may be in either file.
+    let stored = service.read("apportion.db") + &service.read("apportion.db-wal");
+    assert!(stored.contains("forged"));
+    for secret in ["hunter2", "the resume token"] {
+        assert!(!shown.contains(secret) && !stored.contains(secret), "{secret} is kept");
     }
 }
