@@ -2,6 +2,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use rustix::process::Signal;
+
 use crate::support::meddler::Meddler;
 use crate::support::spark::{Cluster, Mode, Spark, on_every_spark};
 use crate::support::{assert_contains, is_in_private_namespaces, wait_until};
@@ -19,9 +21,17 @@ const DECOMMISSIONING: &str = "shuffleTracking.enabled=false spark.decommission.
                                spark.storage.decommission.enabled=true cachedExecutorIdleTimeout=2s";
 
 /// Every executor writes a shuffle, the application idles past its timeout, and the shuffle is read again.
-fn shuffle_idle_and_read(cluster: &Cluster, settings: &str, executors: u32, expected: u32) -> String {
+fn shuffle_idle_and_read(cluster: &mut Cluster, settings: &str, executors: u32, expected: u32) -> String {
     let settings = format!("initialExecutors={executors} executorIdleTimeout=2s {settings}");
     let mut job = cluster.submit("job", &settings, &format!("shuffle_idle_and_read {executors} {expected}"));
+    if settings.contains(DECOMMISSIONING) {
+        // A coordinator that was away learns from one snapshot that all are idle, so they time out at one tick.
+        job.reported("written");
+        cluster.service.stop(Signal::KILL);
+        job.tell("go on");
+        job.reported("idle");
+        cluster.service.start_again();
+    }
     let log = job.succeed();
     assert_eq!(job.reported("executors_after_idling"), expected);
     assert_eq!(job.reported("same_answer"), true);
@@ -41,16 +51,20 @@ fn with_the_shuffle_service_executors_fall_to_none(spark: Spark) {
     if spark.mode == Mode::Managed {
         cluster.start_daemon("", "ExternalShuffleService");
     }
-    shuffle_idle_and_read(&cluster, service, 2, 0);
+    shuffle_idle_and_read(&mut cluster, service, 2, 0);
 }
 
 fn with_tracking_executors_stay(spark: Spark) {
-    shuffle_idle_and_read(&spark.cluster("[cluster]\nmax = { executors = 2 }"), "", 2, 2);
+    shuffle_idle_and_read(&mut spark.cluster("[cluster]\nmax = { executors = 2 }"), "", 2, 2);
 }
 
 fn with_decommissioning_two_drain_at_once_and_one_stays(spark: Spark) {
-    let log =
-        shuffle_idle_and_read(&spark.cluster("[cluster]\nmax = { executors = 3 }"), DECOMMISSIONING, 3, 1);
+    let log = shuffle_idle_and_read(
+        &mut spark.cluster("[cluster]\nmax = { executors = 3 }"),
+        DECOMMISSIONING,
+        3,
+        1,
+    );
     let waves = log.lines().filter_map(|line| line.split_once("Decommission executors: "));
     assert_eq!(waves.map(|(_, ids)| ids.split(',').count()).next(), Some(2));
     assert_contains(&log, "REPORT cached_blocks_kept true");

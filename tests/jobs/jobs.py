@@ -140,13 +140,16 @@ def shuffle_idle_and_read(count, expected):
             cached.cache()
         pairs = cached.flatMap(lambda n: [(key, n + key) for key in range(100)])
         sums = pairs.reduceByKey(lambda a, b: a + b, count)
-        # All of them are busy until one moment, so all of them time out at one moment.
-        meet_again, finish = on_distinct_executors(count), on_distinct_executors(count)
+        meet_again, hold = on_distinct_executors(count), on_distinct_executors(count)
         before = sorted(sums.mapPartitions(lambda rows: meet_again() or list(rows)).collect())
-        moment = time.time() + 1
-        sc.parallelize(range(count), count).foreach(
-            lambda _: finish() or time.sleep(max(0, moment - time.time()))
-        )
+        if migrates:
+            # All of them are busy until the test says otherwise.
+            orders = os.environ["JOB_INPUT"]
+            report(written=True)
+            sc.parallelize(range(count), count).foreach(
+                lambda _: hold() or wait_until(lambda: os.path.getsize(orders))
+            )
+            report(idle=True)
 
         executors_once_idle(sc, expected)
         time.sleep(5)  # Two more idle timeouts, in which no further executor may leave.
