@@ -20,13 +20,15 @@ pub struct Jobs {
     outputs: HashMap<StageId, StageOutput>,
     /// Adaptive SQL runs each stage as its own job, so a shuffle is needed after its job has ended.
     executions: HashMap<ExecutionId, HashSet<ShuffleId>>,
+    /// Spark never unpins a shuffle that one job listed under two stages. The next snapshot does.
+    listed_twice: HashSet<ShuffleId>,
     /// How many shuffles are listed under jobs and executions.
     listed: usize,
 }
 
 impl Jobs {
     pub fn size(&self) -> usize {
-        self.running.len() + self.executions.len() + self.listed
+        self.running.len() + self.executions.len() + self.listed + self.listed_twice.len()
     }
 
     pub fn any_is_running(&self) -> bool {
@@ -40,6 +42,10 @@ impl Jobs {
     /// The shuffles of running jobs. One may come more than once.
     pub fn active_shuffles(&self) -> impl Iterator<Item = ShuffleId> {
         self.outputs.values().map(|output| output.shuffle)
+    }
+
+    pub(super) fn pinning_shuffles(&self) -> HashSet<ShuffleId> {
+        self.active_shuffles().chain(self.listed_twice.iter().copied()).collect()
     }
 
     /// The shuffles whose loss would make a running job or an open execution repeat work.
@@ -65,6 +71,9 @@ impl Jobs {
             output.tracked = true;
             output.jobs += 1;
         }
+        let mut seen = HashSet::default();
+        self.listed_twice
+            .extend(local.iter().map(|stage| stage.shuffle).filter(|&shuffle| !seen.insert(shuffle)));
         if let Some(execution) = job.execution {
             self.need_until_end_of(execution, local.iter().map(|stage| stage.shuffle));
         }

@@ -129,7 +129,7 @@ impl Model {
             }
             Event::JobEnded(job) => {
                 self.jobs.end(job);
-                let active = self.jobs.active_shuffles().collect();
+                let active = self.jobs.pinning_shuffles();
                 self.executors.change_all(|e| e.pinned = e.pinned && e.tracks_any(&active));
             }
             Event::ExecutionEnded(execution) => self.jobs.end_execution(execution),
