@@ -34,6 +34,7 @@ RUN python3 -m venv /opt/python && /opt/python/bin/pip install --no-cache-dir --
     && useradd --uid 185 --create-home spark
 COPY --from=binaries /binaries /usr/local/bin
 ENV SPARK_HOME=/opt/spark PATH=/opt/python/bin:$PATH
+RUN apportion class-data /opt/spark/class-data
 USER 185
 WORKDIR /home/spark
 # Compiles the plugin into the cache, so that no driver has to.

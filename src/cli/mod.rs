@@ -24,6 +24,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 pub use serve::allow_many_connections;
 
+use crate::cluster::class_data::Jvm;
 use crate::home::Home;
 use crate::spark::{self, Installation};
 
@@ -65,6 +66,11 @@ enum Command {
     SparkJar {
         #[arg(long, value_name = "FILE", default_value = "apportion-spark.jar")]
         output: PathBuf,
+    },
+    /// Archive Spark's classes for an image, so that its executors start sooner
+    ClassData {
+        /// Where executors in the image look for it: SPARK_HOME/class-data
+        folder: PathBuf,
     },
     /// Show tenants and applications
     Status {
@@ -143,6 +149,12 @@ fn run(command: Command) -> Result<()> {
             let jar = spark::plugin_jar(&Installation::find()?, &Home::find()?)?;
             std::fs::copy(jar, &output).with_context(|| format!("cannot write {}", output.display()))?;
             output::print(output.display())
+        }
+        Command::ClassData { folder } => {
+            rustix::process::nice(19)?; // Jobs may be running on this machine.
+            let (java, spark_home) =
+                (Installation::java_home()?.join("bin/java"), Installation::find()?.home);
+            Jvm { java, spark_home }.archive_classes(&std::path::absolute(folder)?)
         }
         Command::Status { json, watch } => status::run(json, watch),
         Command::Explain { application, json } => explain::run(application, json),

@@ -4,6 +4,7 @@ use std::io::{IsTerminal, stdout};
 use std::time::Duration;
 
 use anyhow::Result;
+use apportion_engine::units::count;
 use apportion_proto::{ApplicationStatus, GetStatusRequest, GetStatusResponse, TenantStatus};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -43,6 +44,7 @@ fn as_json(status: &GetStatusResponse) -> impl Serialize {
     #[derive(Serialize)]
     struct Status<Application> {
         cluster: Option<Value>,
+        warm_executors: u32,
         tenants: Vec<Value>,
         applications: Vec<Application>,
     }
@@ -52,6 +54,7 @@ fn as_json(status: &GetStatusResponse) -> impl Serialize {
     };
     Status {
         cluster: status.cluster.as_ref().map(tenant),
+        warm_executors: status.warm_executors,
         tenants: status.tenants.iter().map(tenant).collect(),
         applications: status.applications.iter().map(application_json).collect(),
     }
@@ -110,7 +113,12 @@ fn as_tables(status: &GetStatusResponse) -> String {
             prose::use_of_guarantee(tenant),
         ]
     });
-    let tenants = output::table(["TENANT", "EXECUTORS", "CORES", "MEMORY", "OTHER", "GUARANTEE"], tenants);
+    let mut tenants =
+        output::table(["TENANT", "EXECUTORS", "CORES", "MEMORY", "OTHER", "GUARANTEE"], tenants);
+    if status.warm_executors > 0 {
+        tenants +=
+            &format!("\n\nThe cluster's use includes {}.", count(status.warm_executors, "warm executor"));
+    }
     if status.applications.is_empty() {
         return format!("{tenants}\n\nNo applications.");
     }

@@ -1,6 +1,7 @@
 //! Adapters: what starts and stops containers on one kind of cluster.
 
 mod calls;
+pub mod class_data;
 pub mod docker;
 mod exit;
 pub mod external;
@@ -9,6 +10,7 @@ pub mod kubernetes;
 mod names;
 pub mod process;
 mod spec;
+pub mod warm;
 
 use std::collections::BTreeSet;
 
@@ -55,6 +57,11 @@ pub struct Watch {
 pub trait Adapter: Send + Sync + 'static {
     /// Creates the container, unless it exists.
     async fn launch(&self, spec: &ContainerSpec) -> Result<(), AdapterError>;
+
+    /// Has a warm container become the executor of `spec`. One that has become it already ignores this.
+    async fn hand_over(&self, _warm: ContainerId, _spec: &ContainerSpec) -> anyhow::Result<()> {
+        anyhow::bail!("this adapter has no warm pools")
+    }
 
     async fn stop(&self, container: ContainerId) -> Result<Stopping, AdapterError>;
 

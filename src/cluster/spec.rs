@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use apportion_engine::AppId;
 use apportion_engine::output::Launch;
 use apportion_proto::ExecutorCommand;
 
@@ -53,6 +54,20 @@ impl ContainerSpec {
     /// The end of the JVM's command line, which holds no secret. The heap comes after the application's options,
     /// since the last value wins and it must be the one that is charged.
     pub fn arguments(&self) -> Vec<String> {
+        let main = "org.apache.spark.executor.CoarseGrainedExecutorBackend".to_owned();
+        [self.heap(), main].into_iter().chain(self.backend_arguments()).collect()
+    }
+
+    pub fn heap(&self) -> String {
+        format!("-Xmx{}m", self.launch.heap_mib)
+    }
+
+    /// It belongs to a pool, and waits to be given to an application.
+    pub fn is_warm(&self) -> bool {
+        self.launch.container.app == AppId::WARM
+    }
+
+    pub fn backend_arguments(&self) -> impl Iterator<Item = String> {
         let Self { launch, template } = self;
         let options = [
             ("--driver-url", template.command.driver_url.clone()),
@@ -61,9 +76,7 @@ impl ContainerSpec {
             ("--app-id", template.spark_id.clone()),
             ("--resourceProfileId", launch.profile.to_string()),
         ];
-        let main = "org.apache.spark.executor.CoarseGrainedExecutorBackend".to_owned();
-        let options = options.into_iter().flat_map(|(name, value)| [name.to_owned(), value]);
-        [format!("-Xmx{}m", launch.heap_mib), main].into_iter().chain(options).collect()
+        options.into_iter().flat_map(|(name, value)| [name.to_owned(), value])
     }
 }
 

@@ -46,6 +46,8 @@ pub struct Process {
     /// Where executors keep their logs and files. By default, `executors` in `APPORTION_HOME`.
     pub work_dir: Option<PathBuf>,
     pub trust_drivers: bool,
+    /// On unless it is turned off.
+    pub class_data: Option<bool>,
     /// How long the logs of an application's executors are kept after it ends.
     pub log_retention: Option<Span>,
 }
@@ -179,6 +181,14 @@ impl AdapterSettings {
             Self::Process(_) | Self::None => {}
         }
         Ok(())
+    }
+
+    pub fn default_image(&self) -> Option<&String> {
+        match self {
+            Self::Docker(docker) => docker.image.as_ref(),
+            Self::Kubernetes(kubernetes) => kubernetes.image.as_ref(),
+            Self::Process(_) | Self::External(_) | Self::None => None,
+        }
     }
 
     /// How many launches, and how many stops, the cluster manager is given at once.

@@ -68,6 +68,7 @@ pub struct Cluster {
     pub pending_timeout: Option<Span>,
     pub max_pending: Option<Number<NonZeroU32>>,
     pub concurrent_calls: Option<Number<NonZeroU16>>,
+    pub warm: Vec<super::warm::Table>,
     pub process: Option<Process>,
     pub docker: Option<Docker>,
     pub kubernetes: Option<Kubernetes>,

@@ -7,12 +7,13 @@ mod placement;
 mod service;
 mod tenant;
 mod values;
+mod warm;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 pub use adapters::{AdapterSettings, Docker, External, Kubernetes, Process, TemplateFile};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use apportion_engine::units::MIB;
 use apportion_engine::{Amounts, Options, TenantSpec, Tenants};
 pub use listen::{DEFAULT_GRPC, Listen};
@@ -21,6 +22,7 @@ use procfs::Current;
 pub use service::Service;
 use service::count;
 pub use values::Account;
+pub use warm::WarmJvm;
 
 use crate::home::Home;
 use crate::store::Location;
@@ -40,6 +42,8 @@ pub struct Config {
     pub options: Options,
     pub tenants: Tenants,
     pub placements: Placements,
+    /// In the order of `options.warm`.
+    pub warm: Vec<WarmJvm>,
 }
 
 impl Config {
@@ -58,7 +62,12 @@ impl Config {
     }
 
     pub fn check_reloadable(&self, next: &Self) -> Result<()> {
+        let pools = |config: &Self| -> Vec<_> {
+            let sizes = config.options.warm.iter().map(|pool| (pool.shape.clone(), pool.heap_mib));
+            sizes.zip(config.warm.clone()).collect()
+        };
         let parts = [
+            ("[[cluster.warm]], other than to a count,", pools(self) == pools(next)),
             (
                 "[server]",
                 self.listen == next.listen && self.service == next.service && self.database == next.database,
@@ -100,6 +109,14 @@ impl Config {
         if matches!(adapter, AdapterSettings::Kubernetes(_)) {
             defaults.max_pending = PENDING_PODS;
         }
+        let tenants = Tenants::new(root, specs.clone())?;
+        ensure!(
+            cluster.warm.is_empty()
+                || !matches!(adapter, AdapterSettings::External(_) | AdapterSettings::None),
+            "[[cluster.warm]] needs the process, docker or kubernetes adapter"
+        );
+        let pools = cluster.warm.into_iter().map(|table| table.validate(&tenants));
+        let (pools, warm) = pools.collect::<Result<_>>().context("[[cluster.warm]]")?;
         let config = Self {
             listen: Listen::new(&server)?,
             service: Service::new(&server)?,
@@ -119,8 +136,10 @@ impl Config {
                     defaults.applications_per_token,
                 ),
                 settle_time: cluster.settle_time.map_or(defaults.settle_time, |time| time.0),
+                warm: pools,
             },
-            tenants: Tenants::new(root, specs.clone())?,
+            tenants,
+            warm,
             placements: Placements::new(placements, &adapter)?,
             adapter,
         };

@@ -7,6 +7,7 @@ use apportion_engine::path_up;
 
 use super::adapters::AdapterSettings;
 use super::values::Account;
+use crate::cluster::Placement;
 
 /// One tenant's own settings. What it leaves out, it inherits.
 #[derive(Default)]
@@ -33,6 +34,17 @@ impl Placements {
 
     pub fn inherited<T: Clone>(&self, tenant: &str, setting: impl Fn(&Rules) -> &Option<T>) -> Option<T> {
         path_up(tenant).find_map(|name| setting(self.0.get(name)?).clone())
+    }
+
+    /// With the operator's own image.
+    pub fn of(&self, tenant: &str) -> Placement {
+        Placement {
+            tenant: tenant.to_owned(),
+            run_as: self.inherited(tenant, |rules| &rules.run_as),
+            image: None,
+            namespace: self.inherited(tenant, |rules| &rules.namespace),
+            service_account: self.inherited(tenant, |rules| &rules.service_account),
+        }
     }
 
     pub fn namespaces(&self) -> BTreeSet<Option<String>> {

@@ -41,7 +41,7 @@ impl<T: FromStr<Err: Display>> TryFrom<String> for Number<T> {
 }
 
 /// A user of this machine, given by name.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Account {
     pub uid: u32,

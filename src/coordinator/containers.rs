@@ -10,18 +10,21 @@ use std::time::Duration;
 use apportion_engine::reasons::{Exit, ExitCause, Notice};
 use apportion_engine::{AppId, ContainerId};
 use futures_util::stream::FuturesUnordered;
-use futures_util::{StreamExt, future};
+use futures_util::{FutureExt, StreamExt, future};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{sleep, timeout};
 use tower::ServiceExt;
 
 use super::{Clock, Handle, Input};
-use crate::cluster::{self, Adapter, AdapterError, Calls, ContainerSpec, Stopping};
+use crate::cluster::{self, Adapter, AdapterError, Calls, ContainerSpec, Stopping, Template};
 
 const REWATCH_PAUSE: Duration = Duration::from_secs(1);
 const LISTING_TIMEOUT: Duration = Duration::from_secs(120);
 /// In case a watch has missed something without knowing it.
 const RELIST_EVERY: Duration = Duration::from_secs(600);
+/// After this, starting an executor cold is quicker than trying further.
+const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(10);
+const HAND_OVER_PAUSE: Duration = Duration::from_millis(500);
 
 pub enum Order {
     Launch(ContainerSpec),
@@ -32,6 +35,8 @@ pub enum Order {
 pub struct Containers {
     pub adapter: Arc<dyn Adapter>,
     pub concurrent_calls: usize,
+    /// By pool.
+    pub warm: Vec<Arc<Template>>,
 }
 
 impl Containers {
@@ -43,10 +48,16 @@ impl Containers {
         clock: Clock,
     ) -> Infallible {
         let calls = cluster::calls(&self.adapter, self.concurrent_calls);
-        let courier = Courier { calls, coordinator, doubts: Mutex::default(), relist: Notify::new() };
+        let courier = Courier {
+            adapter: Arc::clone(&self.adapter),
+            calls,
+            coordinator,
+            doubts: Mutex::default(),
+            relist: Notify::new(),
+        };
         let observe = async {
             loop {
-                if let Err(error) = courier.observe(&*self.adapter, clock).await {
+                if let Err(error) = courier.observe(clock).await {
                     tracing::warn!(error = format!("{error:#}"), "cannot watch the cluster; trying again");
                 }
                 sleep(REWATCH_PAUSE).await;
@@ -65,6 +76,7 @@ enum Doubt {
 }
 
 struct Courier {
+    adapter: Arc<dyn Adapter>,
     calls: Calls,
     coordinator: Handle,
     doubts: Mutex<BTreeMap<ContainerId, Doubt>>,
@@ -76,10 +88,10 @@ impl Courier {
         self.doubts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn observe(&self, adapter: &dyn Adapter, clock: Clock) -> anyhow::Result<()> {
+    async fn observe(&self, clock: Clock) -> anyhow::Result<()> {
         let as_of = clock.now();
         self.doubts().retain(|_, doubt| matches!(doubt, Doubt::Launching(_)));
-        let watch = timeout(LISTING_TIMEOUT, adapter.watch()).await??;
+        let watch = timeout(LISTING_TIMEOUT, self.adapter.watch()).await??;
         self.coordinator.send(Input::Listing { as_of, containers: watch.containers }).await?;
         let mut notices =
             std::pin::pin!(watch.notices.take_until(timeout(RELIST_EVERY, self.relist.notified())));
@@ -126,6 +138,22 @@ impl Courier {
         Some(())
     }
 
+    /// A failure may have been a success, so the engine is left to ask the driver before the container is stopped.
+    async fn hand_over(&self, warm: ContainerId, spec: ContainerSpec) -> Option<()> {
+        let mut reason = "it did not answer in time".to_owned();
+        let persist = async {
+            while let Err(error) = self.adapter.hand_over(warm, &spec).await {
+                reason = format!("{error:#}");
+                sleep(HAND_OVER_PAUSE).await;
+            }
+        };
+        if timeout(HAND_OVER_TIMEOUT, persist).await.is_err() {
+            tracing::warn!(app = %spec.launch.container.app, reason, "cannot hand a warm executor over");
+            self.coordinator.send(Input::Notice(warm, Notice::Doomed(reason))).await.ok()?;
+        }
+        self.coordinator.send(Input::Launched(warm, Ok(()))).await.ok()
+    }
+
     async fn obey(&self, mut orders: mpsc::UnboundedReceiver<Order>) {
         let (mut under_way, mut stopping) = (FuturesUnordered::new(), BTreeSet::new());
         loop {
@@ -137,9 +165,10 @@ impl Courier {
                     }
                 }
                 Some(order) = orders.recv() => {
+                    let stops = if let Order::Stop(container) = order { Some(container) } else { None };
                     // A stray is named by every listing and notice until it has gone.
-                    if !matches!(order, Order::Stop(container) if !stopping.insert(container)) {
-                        under_way.push(self.carry_out(order));
+                    if stops.is_none_or(|container| stopping.insert(container)) {
+                        under_way.push(self.carry_out(order).map(move |_| stops));
                     }
                 }
                 else => return,
@@ -147,10 +176,13 @@ impl Courier {
         }
     }
 
-    /// Returns the container, if the order was to stop one.
-    async fn carry_out(&self, order: Order) -> Option<ContainerId> {
-        let (stopped, input) = match order {
-            Order::Launch(spec) => return self.launch(spec).await.and(None),
+    /// `None` if the term has ended first.
+    async fn carry_out(&self, order: Order) -> Option<()> {
+        let input = match order {
+            Order::Launch(spec) => match spec.launch.warm {
+                Some(warm) => return self.hand_over(ContainerId::warm(warm), spec).await,
+                None => return self.launch(spec).await,
+            },
             Order::Stop(container) => {
                 let notice = match self.calls.stop.clone().oneshot(container).await.ok()? {
                     Stopping::Gone => {
@@ -158,14 +190,13 @@ impl Courier {
                     }
                     Stopping::Leaving => Notice::Doomed("the coordinator is stopping it".to_owned()),
                 };
-                (Some(container), Input::Notice(container, notice))
+                Input::Notice(container, notice)
             }
             Order::CleanUp(app) => {
                 self.calls.clean_up.clone().oneshot(app).await.ok()?;
-                (None, Input::CleanedUp(app))
+                Input::CleanedUp(app)
             }
         };
-        let _ = self.coordinator.send(input).await;
-        stopped
+        self.coordinator.send(input).await.ok()
     }
 }

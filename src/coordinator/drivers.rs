@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use apportion_engine::output::Message;
+use apportion_engine::output::{Launch, Message};
 use apportion_engine::{AppId, Engine, Time};
 use tokio::sync::mpsc;
 
@@ -26,6 +26,8 @@ struct Driver {
 pub struct Drivers {
     by_app: HashMap<AppId, Driver>,
     connections: u64,
+    /// The warm pools stand in for drivers in their containers' launches.
+    pub warm: Vec<Arc<Template>>,
 }
 
 impl Drivers {
@@ -67,8 +69,12 @@ impl Drivers {
         }
     }
 
-    pub fn template(&self, app: AppId) -> Arc<Template> {
-        self.by_app.get(&app).map(|driver| Arc::clone(&driver.template)).unwrap_or_default()
+    pub fn template(&self, launch: &Launch) -> Arc<Template> {
+        let template = match launch.container.app {
+            AppId::WARM => self.warm.get(launch.profile.0 as usize),
+            app => self.by_app.get(&app).map(|driver| &driver.template),
+        };
+        template.cloned().unwrap_or_default()
     }
 
     pub fn forget(&mut self, app: AppId) {

@@ -82,6 +82,7 @@ impl Coordinator {
     ) -> Result<(), StoreError> {
         let (orders, ordered) = mpsc::unbounded_channel();
         self.orders = containers.is_some().then_some(orders);
+        self.drivers.warm = containers.as_ref().map(|containers| containers.warm.clone()).unwrap_or_default();
         let (handle, clock) = (self.handle.clone(), self.clock);
         let containers = async move { Some(containers?.run(ordered, handle, clock).await) };
         let overdue = shutdown.cancelled().then(|()| sleep(WIND_DOWN));
@@ -156,7 +157,7 @@ impl Coordinator {
                 Effect::Tell(app, message) => self.drivers.tell(app, message),
                 Effect::Launch(launch) => {
                     self.order(Order::Launch(ContainerSpec {
-                        template: self.drivers.template(launch.container.app),
+                        template: self.drivers.template(&launch),
                         launch,
                     }));
                 }
@@ -206,7 +207,11 @@ fn log(record: &Record) {
         Record::Requested(launch) => {
             tracing::info!(app = %launch.container.app, executor = %launch.container.executor, "launching");
         }
-        Record::Launched(_) | Record::Closed(_) | Record::Used(_) | Record::Story(..) => {}
+        Record::Launched(_)
+        | Record::Closed(_)
+        | Record::Used(_)
+        | Record::Story(..)
+        | Record::Learnt(..) => {}
         Record::Paused { tenant, paused } => tracing::info!(tenant, paused, "pause changed"),
         Record::Gone(container, exit) => {
             tracing::info!(app = %container.app, executor = %container.executor, reason = exit.message, "executor gone");

@@ -15,6 +15,7 @@ use super::adapters::Adapters;
 use super::live_config::LiveConfig;
 use super::token_admin::TokenAdmin;
 use super::trend::Trend;
+use crate::cluster::warm::WarmPools;
 use crate::coordinator::{Candidate, Clock, Coordinator, Handle, Lease, NotLeading};
 use crate::home::Home;
 use crate::store::{Epoch, Journal, Store, StoreError};
@@ -38,6 +39,7 @@ pub struct Term {
     pub tokens: TokenAdmin,
     pub store: Arc<Store>,
     pub trend: Trend,
+    pub warm: WarmPools,
 }
 
 impl Role {
@@ -148,6 +150,7 @@ impl Leadership {
             tokens,
             store: Arc::clone(&self.store),
             trend: Trend::default(),
+            warm: self.adapters.warm_pools(&config),
         });
         self.role.send_replace(Role::Leader(Arc::clone(&term)));
         drop(no_reload);

@@ -60,33 +60,22 @@ pub fn authorize(
 }
 
 fn place(caller: &Caller, config: &Config, who: &Registration) -> Result<Placement, Denied> {
-    let (tenant, placements) = (who.tenant.clone(), &config.placements);
-    let run_as = placements.inherited(&tenant, |rules| &rules.run_as);
-    let mut picked = IMAGE_KEYS.into_iter().find_map(|key| Some((key, who.conf.get(key)?.to_owned())));
-    let default_image = match &config.adapter {
-        AdapterSettings::Process(process) => {
-            let trusted =
-                process.trust_drivers || (caller.is_admin() && config.listen.grpc.ip().is_loopback());
-            if run_as.is_none() && !trusted {
-                return Err(Denied::Untrusted(tenant));
-            }
-            picked = None;
-            None
-        }
-        AdapterSettings::Docker(docker) => docker.image.as_ref(),
-        AdapterSettings::Kubernetes(kubernetes) => kubernetes.image.as_ref(),
-        AdapterSettings::External(_) | AdapterSettings::None => None,
-    };
-    match picked {
-        Some((key, image)) if default_image != Some(&image) && !placements.allows_image(&tenant, &image) => {
+    let (tenant, placement) = (who.tenant.clone(), config.placements.of(&who.tenant));
+    if let AdapterSettings::Process(process) = &config.adapter {
+        let trusted = process.trust_drivers || (caller.is_admin() && config.listen.grpc.ip().is_loopback());
+        return if trusted || placement.run_as.is_some() {
+            Ok(placement)
+        } else {
+            Err(Denied::Untrusted(tenant))
+        };
+    }
+    match IMAGE_KEYS.into_iter().find_map(|key| Some((key, who.conf.get(key)?.to_owned()))) {
+        Some((key, image))
+            if config.adapter.default_image() != Some(&image)
+                && !config.placements.allows_image(&tenant, &image) =>
+        {
             Err(Denied::Image { key, image, tenant })
         }
-        picked => Ok(Placement {
-            run_as,
-            image: picked.map(|(_, image)| image),
-            namespace: placements.inherited(&tenant, |rules| &rules.namespace),
-            service_account: placements.inherited(&tenant, |rules| &rules.service_account),
-            tenant,
-        }),
+        picked => Ok(Placement { image: picked.map(|(_, image)| image), ..placement }),
     }
 }

@@ -30,14 +30,16 @@ pub fn is_named(key: &str, id: AppId, who: &Registration) -> bool {
 
 impl Term {
     pub async fn status(&self, sight: Sight) -> Result<GetStatusResponse, Status> {
-        let mut tenants =
-            self.coordinator.with_engine(|_, engine| engine.tenant_statuses()).await?.into_iter().map(tenant);
+        let look = |_, engine: &mut Engine| (engine.tenant_statuses(), engine.warm_executors());
+        let (tenants, warm_executors) = self.coordinator.with_engine(look).await?;
+        let mut tenants = tenants.into_iter().map(tenant);
         let (cluster, tenants) =
             (tenants.next(), tenants.filter(|tenant| sight.covers(&tenant.name)).collect());
         let applications = self.coordinator.applications(move |who| sight.covers(&who.tenant)).await?;
         Ok(GetStatusResponse {
             cluster,
             tenants,
+            warm_executors,
             applications: applications.into_iter().map(application).collect(),
         })
     }

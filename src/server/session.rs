@@ -43,7 +43,7 @@ impl DriverService for Sessions {
         &self,
         request: Request<Streaming<SessionRequest>>,
     ) -> Result<Response<Self::SessionStream>, Status> {
-        let (caller, coordinator) = (Caller::of(&request)?, Term::of(&request)?.coordinator.clone());
+        let (caller, term) = (Caller::of(&request)?, Term::of(&request)?);
         let (place, rate) = (caller.open_stream()?, Rate::new(self.config.get().service.messages_per_second));
         let mut requests = request.into_inner();
         let Some(Up::Hello(hello)) = receive(&mut requests).await?.and_then(|request| request.message) else {
@@ -52,7 +52,10 @@ impl DriverService for Sessions {
         let (mut registration, arrival, mut template) = upstream::hello(*hello)?;
         permission::authorize(&caller, &self.config.get(), &mut registration, &mut template)
             .map_err(|denied| Status::permission_denied(denied.to_string()))?;
-        let id = registration.spark_id.clone();
+        if !template.command.driver_url.is_empty() {
+            registration.warm_pools = term.warm.matching(&template);
+        }
+        let (id, coordinator) = (registration.spark_id.clone(), term.coordinator.clone());
         let stream = match coordinator.hello(registration, arrival, template).await? {
             Ok((connection, downlink)) => {
                 let (responses, outgoing) = mpsc::channel(1);

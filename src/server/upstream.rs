@@ -75,6 +75,7 @@ pub fn hello(hello: proto::Hello) -> Result<(Registration, Arrival, Template), M
         token: String::new(),
         namespace: None,
         resume_key: resume_key(&hello.resume_token, &hello.attempt_id),
+        warm_pools: Vec::new(),
     };
     let uses_service = registration
         .conf

@@ -32,6 +32,13 @@ impl Installation {
         Ok(Self { home, version, submit })
     }
 
+    /// Java's, as Spark finds it: `JAVA_HOME`, or else the `java` on `PATH`.
+    pub fn java_home() -> Result<PathBuf> {
+        let on_path = || Some(which::which("java").ok()?.canonicalize().ok()?.ancestors().nth(2)?.to_owned());
+        let home = variable("JAVA_HOME").map(PathBuf::from).or_else(on_path);
+        home.context("no Java found: set JAVA_HOME, or put java on PATH")
+    }
+
     pub fn defaults_file(&self) -> PathBuf {
         variable("SPARK_CONF_DIR")
             .map_or_else(|| self.home.join("conf"), PathBuf::from)

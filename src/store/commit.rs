@@ -71,10 +71,11 @@ fn statements(at: i64, record: &Record) -> Result<Vec<Statement>, StoreError> {
             of(*app, "DELETE FROM pools WHERE application = $1"),
         ],
         Record::Requested(launch) => vec![
-            about(launch.container, "INSERT INTO containers (application, executor, profile, shape, requested_at) VALUES ($1, $2, $3, $4, $5)")
+            about(launch.container, "INSERT INTO containers (application, executor, profile, shape, requested_at, warm) VALUES ($1, $2, $3, $4, $5, $6)")
                 .bind(i64::from(launch.profile.0))
                 .bind(serde_json::to_string(&launch.shape)?)
-                .bind(at),
+                .bind(at)
+                .bind(launch.warm.map(|warm| i64::from(warm.0))),
         ],
         Record::Launched(container) => {
             vec![about(*container, "UPDATE containers SET launched_at = $3 WHERE application = $1 AND executor = $2").bind(at)]
@@ -90,6 +91,10 @@ fn statements(at: i64, record: &Record) -> Result<Vec<Statement>, StoreError> {
             vec![of_pool(*app, *profile, shape, sql)?.bind(i64::from(*executors))]
         }
         Record::Used(usage) => used(usage)?,
+ Record::Learnt(key, experience) => {
+   let sql = "INSERT INTO experiences VALUES ($1, $2, $3) ON CONFLICT (name) DO UPDATE SET experience = $2, ended_at = $3";
+   vec![query(sql).bind(text(key)).bind(serde_json::to_string(experience)?).bind(at)]
+ }
  Record::Story(app, story) => {
    let sql = "INSERT INTO stories VALUES ($1, $2) ON CONFLICT (application) DO UPDATE SET story = $2";
    vec![of(*app, sql).bind(serde_json::to_string(story)?)]
@@ -105,7 +110,7 @@ fn used(usage: &Usage) -> Result<Vec<Statement>, StoreError> {
     let meter =
         of_pool(usage.app, usage.profile, &usage.shape, sql)?.bind(serde_json::to_string(&usage.reading)?);
     let insert = concat!(
-        "INSERT INTO usage SELECT $2, id, tenant, user_name, $3, $4, $5, $6, $7, $8, $9, $10, $11 FROM applications WHERE id = $1",
+        "INSERT INTO usage SELECT $2, id, tenant, user_name, $3, $4, $5, $6, $7, $8, $9, $10, $11, 0 FROM applications WHERE id = $1",
         or_add_usage!()
     );
     let numbers =

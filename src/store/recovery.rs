@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use apportion_engine::{
-    AppId, ExecutorId, ProfileId, Recovered, RecoveredApplication, RecoveredContainer, Shape,
+    AppId, ExecutorId, ProfileId, Recovered, RecoveredApplication, RecoveredContainer, Shape, experience,
 };
 use sqlx::{AnyPool, query_as, query_scalar};
 
 use super::StoreError;
 
 type ApplicationRow = (i64, String, Option<i64>, Option<i64>, String);
+type ContainerRow = (i64, i64, i64, String, Option<i64>, Option<i64>);
 
 pub async fn recover(pool: &AnyPool) -> Result<Recovered, StoreError> {
     let rows: Vec<ApplicationRow> = query_as(
@@ -31,20 +32,25 @@ pub async fn recover(pool: &AnyPool) -> Result<Recovered, StoreError> {
         applications.insert(id, application);
     }
 
-    let rows: Vec<(i64, i64, i64, String, Option<i64>)> = query_as(
-        "SELECT application, executor, profile, shape, launched_at FROM containers WHERE gone_at IS NULL \
+    let rows: Vec<ContainerRow> = query_as(
+        "SELECT application, executor, profile, shape, launched_at, warm FROM containers WHERE gone_at IS NULL \
              ORDER BY application, executor",
     )
     .fetch_all(pool)
     .await?;
-    for (id, executor, profile, shape, launched_at) in rows {
+    let mut waiting = Vec::new();
+    for (id, executor, profile, shape, launched_at, warm) in rows {
         let container = RecoveredContainer {
             executor: ExecutorId(executor as u32),
             profile: ProfileId(profile as u32),
             shape: serde_json::from_str(&shape)?,
             launched: launched_at.is_some(),
+            warm: warm.map(|warm| ExecutorId(warm as u32)),
         };
-        applications.entry(id).and_modify(|application| application.containers.push(container));
+        applications
+            .get_mut(&id)
+            .map_or(&mut waiting, |application| &mut application.containers)
+            .push(container);
     }
 
     let rows: Vec<(i64, i64, String, i64, Option<String>)> = query_as(
@@ -62,7 +68,17 @@ pub async fn recover(pool: &AnyPool) -> Result<Recovered, StoreError> {
     }
 
     let last_app: i64 = query_scalar("SELECT last_application FROM cluster").fetch_one(pool).await?;
+    let last_warm: Option<i64> =
+        query_scalar("SELECT MAX(executor) FROM containers WHERE application = 0").fetch_one(pool).await?;
+    let select = query_as("SELECT name, experience FROM experiences ORDER BY ended_at DESC LIMIT $1");
+    let experiences: Vec<(String, String)> =
+        select.bind(experience::REMEMBERED as i64).fetch_all(pool).await?;
+    let experiences =
+        experiences.into_iter().rev().map(|(key, json)| Ok((key, serde_json::from_str(&json)?)));
     Ok(Recovered {
+        warm: waiting,
+        last_warm: ExecutorId(last_warm.unwrap_or(0) as u32),
+        experiences: experiences.collect::<Result<_, StoreError>>()?,
         last_app: AppId(last_app.cast_unsigned()),
         applications: applications.into_values().collect(),
         paused_tenants: query_scalar("SELECT tenant FROM paused_tenants")

@@ -7,11 +7,11 @@ use super::commit::or_add_usage;
 use super::{Epoch, Store, StoreError};
 
 /// Each is one transaction, and takes a small part so that commits do not wait. `$1` is the time.
-const STEPS: [&[&str]; 3] = [
+const STEPS: [&[&str]; 4] = [
     &[
         concat!(
             "INSERT INTO usage SELECT period - period % 86400000, 0, tenant, user_name, cores, memory_mib, SUM(starting), \
-             SUM(busy), SUM(idle), SUM(holds_shuffle), SUM(holds_cache), SUM(leaving), SUM(borrowed) FROM usage \
+             SUM(busy), SUM(idle), SUM(holds_shuffle), SUM(holds_cache), SUM(leaving), SUM(borrowed), SUM(avoidable) FROM usage \
              WHERE application > 0 AND period = (SELECT MIN(period) FROM usage WHERE application > 0) AND period < $1 - 3600000 \
              GROUP BY 1, tenant, user_name, cores, memory_mib",
             or_add_usage!()
@@ -19,10 +19,11 @@ const STEPS: [&[&str]; 3] = [
         "DELETE FROM usage \
          WHERE application > 0 AND period = (SELECT MIN(period) FROM usage WHERE application > 0) AND period < $1 - 3600000",
     ],
+    &["DELETE FROM experiences WHERE name IN (SELECT name FROM experiences WHERE ended_at < $1 LIMIT 1000)"],
     &["DELETE FROM applications WHERE id IN (SELECT id FROM applications WHERE closed_at < $1 LIMIT 1000)"],
     &[
         "DELETE FROM containers WHERE (application, executor) IN (SELECT application, executor FROM containers AS old \
-       WHERE gone_at < $1 AND (NOT EXISTS (SELECT 1 FROM applications WHERE id = old.application) \
+       WHERE gone_at < $1 AND ((application > 0 AND NOT EXISTS (SELECT 1 FROM applications WHERE id = old.application)) \
        OR executor < (SELECT MAX(executor) FROM containers WHERE application = old.application)) LIMIT 1000)",
     ],
 ];

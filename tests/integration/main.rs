@@ -18,6 +18,7 @@ mod spark_caps;
 mod spark_data;
 mod spark_refusals;
 mod spark_sharing;
+mod spark_starts;
 mod store;
 mod support;
 mod telemetry;

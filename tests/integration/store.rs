@@ -38,6 +38,7 @@ fn container(executor: u32) -> ContainerId {
 
 fn requested(executor: u32) -> Record {
     Record::Requested(Launch {
+        warm: None,
         container: container(executor),
         profile: ProfileId(1),
         shape: shape(),
@@ -102,6 +103,7 @@ async fn what_is_committed_is_recovered(database: Database) {
 
     let store = Store::open(&database.location).await.unwrap();
     let held = |executor, launched| RecoveredContainer {
+        warm: None,
         executor: ExecutorId(executor),
         profile: ProfileId(1),
         shape: shape(),

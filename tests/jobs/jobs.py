@@ -84,6 +84,19 @@ def squares_then_idle(tasks):
         told(1)
 
 
+def parents_of_workers(count):
+    """The pid of each executor's JVM, which is the parent of the daemon that Python workers are forked from."""
+
+    def grandparent(_):
+        meet()
+        with open(f"/proc/{os.getppid()}/stat") as file:
+            return int(file.read().rsplit(")", 1)[1].split()[1])
+
+    with SparkContext() as sc:
+        meet = on_distinct_executors(int(count))
+        report(parents=sorted(sc.parallelize(range(int(count)), int(count)).map(grandparent).collect()))
+
+
 def busy():
     """Two tasks that run until the test says so."""
     started, done = os.path.abspath(f"started-{os.getpid()}"), os.path.abspath(f"done-{os.getpid()}")
@@ -220,6 +233,28 @@ def sleep_when_told():
             start = time.perf_counter()
             sc.parallelize([float(seconds)] * int(tasks), int(tasks)).foreach(time.sleep)
             report(**{name: time.perf_counter() - start})
+
+
+def one_wide_stage():
+    with SparkContext() as sc:
+        sc.parallelize([2] * 30, 30).foreach(time.sleep)
+
+
+def skewed_shuffles():
+    def slowly(seconds):
+        return lambda part, rows: time.sleep(seconds[part]) or rows
+
+    with SparkContext() as sc:
+        pairs = sc.parallelize([(n, 1) for n in range(1000)], 16).mapPartitionsWithIndex(slowly([2] * 16))
+        sums = pairs.reduceByKey(max, 6).mapPartitionsWithIndex(slowly([9, 1, 1, 1, 1, 1]))
+        sums.repartition(8).mapPartitionsWithIndex(slowly([1] * 8)).count()
+
+
+def bursts_with_pauses():
+    with SparkContext() as sc:
+        for tasks, pause in [(12, 2), (2, 10), (10, 0)]:
+            sc.parallelize([2] * tasks, tasks).foreach(time.sleep)
+            time.sleep(pause)
 
 
 def slow_reduce(count):

@@ -43,6 +43,11 @@ id! {
     ExecutionId(u64)
 }
 
+impl AppId {
+    /// Stands for the warm pools in their containers' names. No application has it.
+    pub const WARM: Self = Self(0);
+}
+
 impl ProfileId {
     pub const DEFAULT: Self = Self(0);
 }
@@ -60,4 +65,10 @@ pub struct StageAttempt {
 pub struct ContainerId {
     pub app: AppId,
     pub executor: ExecutorId,
+}
+
+impl ContainerId {
+    pub fn warm(number: ExecutorId) -> Self {
+        Self { app: AppId::WARM, executor: number }
+    }
 }

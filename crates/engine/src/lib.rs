@@ -9,6 +9,7 @@
 mod application;
 pub mod conf;
 mod engine;
+pub mod experience;
 mod ids;
 pub mod model;
 pub mod output;
@@ -25,7 +26,7 @@ pub mod trace;
 pub mod units;
 pub mod usage;
 
-pub use engine::{Engine, Options, Recovered, RecoveredApplication, RecoveredContainer};
+pub use engine::{Engine, Options, Recovered, RecoveredApplication, RecoveredContainer, WarmPool};
 pub use ids::*;
 pub use registration::{Arrival, Mode, Registration};
 pub use resources::{Amounts, Shape};

@@ -1,5 +1,6 @@
 //! What the engine asks of the world.
 
+use crate::experience::Experience;
 use crate::ids::{AppId, ContainerId, ExecutorId, ProfileId, TaskId};
 use crate::reasons::{EndReason, Exit, Wait, Warning};
 use crate::registration::Registration;
@@ -28,6 +29,8 @@ pub enum Record {
     Used(Box<Usage>),
     /// Replaces the one before.
     Story(AppId, Box<Story>),
+    /// What a run has shown, for later runs with this key. Replaces the one before.
+    Learnt(String, Box<Experience>),
     Paused {
         tenant: String,
         paused: bool,
@@ -61,11 +64,15 @@ pub enum Effect {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Launch {
     pub container: ContainerId,
+    /// For a container of [`AppId::WARM`], its pool's place in `Options::warm`.
     pub profile: ProfileId,
     pub shape: Shape,
     pub heap_mib: u64,
     /// An earlier try may have made the container.
     pub is_repeat: bool,
+    /// Nothing is to be created: this warm container becomes the executor. It keeps its name in all that is said to
+    /// the cluster manager, and by it.
+    pub warm: Option<ExecutorId>,
 }
 
 /// For a driver. One that is not connected misses nothing that it needs.

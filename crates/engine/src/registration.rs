@@ -34,6 +34,9 @@ pub struct Registration {
     pub namespace: Option<String>,
     /// A hash of the driver's resume token, by which it is known when it returns.
     pub resume_key: String,
+    /// The places in `Options::warm` of the pools whose JVMs are started as its own would be.
+    #[serde(skip)]
+    pub warm_pools: Vec<usize>,
 }
 
 /// How a hello relates to what came before.

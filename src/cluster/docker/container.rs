@@ -19,8 +19,11 @@ pub fn describe(
     let mut body = settings.template.0.clone();
     body.image = placement.image.clone().or(settings.image.clone()).or(body.image);
     (body.entrypoint, body.cmd) = (Some(in_image::command(spec)), Some(Vec::new()));
+    if spec.is_warm() {
+        (body.open_stdin, body.stdin_once, body.tty) = (Some(true), Some(false), Some(false));
+    }
 
-    let mut environment = in_image::environment(&spec.template)?;
+    let mut environment = in_image::environment(spec)?;
     let operators = body.env.get_or_insert_default();
     environment.retain(|name, _| !operators.iter().any(|set| set.split('=').next() == Some(name)));
     operators.extend(environment.into_iter().map(|(name, value)| format!("{name}={value}")));

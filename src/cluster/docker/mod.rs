@@ -12,14 +12,15 @@ use async_trait::async_trait;
 use bollard::errors::Error;
 use bollard::models::{ContainerStateStatusEnum as State, ContainerSummary};
 use bollard::query_parameters::{
-    CreateContainerOptions, CreateImageOptions, ListContainersOptions, RemoveContainerOptions,
-    StopContainerOptions,
+    AttachContainerOptions, CreateContainerOptions, CreateImageOptions, ListContainersOptions,
+    RemoveContainerOptions, StopContainerOptions,
 };
 use futures_util::TryStreamExt;
+use tokio::io::AsyncWriteExt;
 
 use super::in_image::STOP_GRACE_SECONDS;
 use super::names::Names;
-use super::{Adapter, AdapterError, ContainerSpec, Stopping, Watch, unknown};
+use super::{Adapter, AdapterError, ContainerSpec, Stopping, Watch, unknown, warm};
 use crate::config::Docker;
 
 const UNREACHABLE: &str = "cannot reach Docker (cluster.docker.host, or DOCKER_HOST)";
@@ -152,6 +153,13 @@ impl Adapter for DockerAdapter {
             Err(error) if status(&error).is_some() => self.remove(&name).await.and(Err(refusal(error))),
             Err(error) => Err(unknown(error)),
         }
+    }
+
+    async fn hand_over(&self, warm: ContainerId, spec: &ContainerSpec) -> anyhow::Result<()> {
+        let options = AttachContainerOptions { stdin: true, stream: true, ..Default::default() };
+        let mut input = self.engine.attach_container(&self.names.of(warm), Some(options)).await?.input;
+        input.write_all(warm::order(spec, None, &Default::default()).as_bytes()).await?;
+        Ok(input.shutdown().await?)
     }
 
     async fn stop(&self, container: ContainerId) -> Result<Stopping, AdapterError> {

@@ -8,17 +8,21 @@ mod watch;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use anyhow::Context;
 use api::{Server, has_code, refusal};
 use apportion_engine::{AppId, ContainerId};
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::{Pod, Secret};
-use kube::api::{DeleteParams, PostParams};
+use kube::api::{AttachParams, DeleteParams, PostParams};
+use tokio::io::AsyncWriteExt;
 use tokio::sync::OnceCell;
 
 use super::in_image::STOP_GRACE_SECONDS;
 use super::names::Names;
-use super::{Adapter, AdapterError, ContainerSpec, Stopping, Watch, unknown};
+use super::{Adapter, AdapterError, ContainerSpec, Stopping, Watch, unknown, warm};
 use crate::config::Kubernetes;
+
+const DELIVERY: std::time::Duration = std::time::Duration::from_secs(2);
 
 /// An application that has, or may have, something on the cluster.
 #[derive(Default)]
@@ -54,7 +58,8 @@ impl KubernetesAdapter {
         footprints: BTreeMap<AppId, Footprint>,
     ) -> anyhow::Result<Self> {
         let server = Server::connect(&settings).await?;
-        namespaces.extend(footprints.values().map(|footprint| footprint.namespace.clone()));
+        let applications = footprints.iter().filter(|(app, _)| **app != AppId::WARM);
+        namespaces.extend(applications.map(|(_, footprint)| footprint.namespace.clone()));
         let namespaces = namespaces.iter().map(|namespace| server.namespace(namespace.as_deref())).collect();
         Ok(Self {
             server,
@@ -88,6 +93,7 @@ impl KubernetesAdapter {
         let known = self
             .footprints()
             .get(&app)
+            .filter(|_| app != AppId::WARM) // Each pool has its own.
             .map(|footprint| self.server.namespace(footprint.namespace.as_deref()));
         known.map_or_else(|| self.namespaces.borrow().clone(), |namespace| [namespace].into())
     }
@@ -116,7 +122,9 @@ impl KubernetesAdapter {
 
     async fn create(&self, namespace: &str, spec: &ContainerSpec) -> Result<(), AdapterError> {
         let pod = pod::describe(&self.settings, &self.names, spec)?;
-        self.create_secret(namespace, spec).await?;
+        if !spec.is_warm() {
+            self.create_secret(namespace, spec).await?;
+        }
         match self.server.api::<Pod>(namespace).await.create(&PostParams::default(), &pod).await {
             Err(error) if !has_code(&error, 409) => Err(refusal(error)),
             _ => Ok(()),
@@ -157,6 +165,23 @@ impl Adapter for KubernetesAdapter {
             }
             outcome => outcome,
         }
+    }
+
+    async fn hand_over(&self, warm: ContainerId, spec: &ContainerSpec) -> anyhow::Result<()> {
+        let pods = self
+            .server
+            .api::<Pod>(&self.server.namespace(spec.template.placement.namespace.as_deref()))
+            .await;
+        let input_only = AttachParams::default().stdin(true).stdout(false).stderr(false);
+        let mut attached = pods
+            .attach(&self.names.of(warm), &input_only.container(pod::executor_name(&self.settings)))
+            .await?;
+        let mut input = attached.stdin().context("the pod has no standard input")?;
+        input.write_all(warm::order(spec, None, &Default::default()).as_bytes()).await?;
+        input.shutdown().await?;
+        // Its own task does the sending, and Kubernetes need not hang up when that is done.
+        tokio::time::timeout(DELIVERY, attached.join()).await.unwrap_or(Ok(()))?;
+        Ok(())
     }
 
     async fn stop(&self, container: ContainerId) -> Result<Stopping, AdapterError> {

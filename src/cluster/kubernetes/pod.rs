@@ -25,9 +25,14 @@ pub fn secret(names: &Names, spec: &ContainerSpec) -> Result<Secret, LaunchError
             ..Default::default()
         },
         immutable: Some(true),
-        string_data: Some(in_image::environment(&spec.template)?),
+        string_data: Some(in_image::environment(spec)?),
         ..Secret::default()
     })
+}
+
+pub fn executor_name(settings: &Kubernetes) -> &str {
+    let first = settings.template.0.spec.as_ref().and_then(|spec| spec.containers.first());
+    first.map_or("executor", |container| &container.name)
 }
 
 pub fn describe(settings: &Kubernetes, names: &Names, spec: &ContainerSpec) -> Result<Pod, LaunchError> {
@@ -44,7 +49,9 @@ pub fn describe(settings: &Kubernetes, names: &Names, spec: &ContainerSpec) -> R
     pod_spec.automount_service_account_token.get_or_insert(false);
     pod_spec.enable_service_links.get_or_insert(false);
     if pod_spec.containers.is_empty() {
-        pod_spec.containers.push(Container { name: "executor".to_owned(), ..Container::default() });
+        pod_spec
+            .containers
+            .push(Container { name: executor_name(settings).to_owned(), ..Container::default() });
     }
     if let Some(executor) = pod_spec.containers.first_mut() {
         fill_in(executor, settings, names, spec)?;
@@ -71,11 +78,24 @@ fn fill_in(
     });
 
     // First, so that the operator's variables win.
-    let secret = SecretEnvSource { name: names.of_application(spec.launch.container.app), optional: None };
-    executor
-        .env_from
-        .get_or_insert_default()
-        .insert(0, EnvFromSource { secret_ref: Some(secret), ..Default::default() });
+    if spec.is_warm() {
+        // It has nothing of a driver's yet, and so needs no Secret.
+        let variable = |(name, value): (_, String)| EnvVar {
+            name,
+            value: Some(value.replace('$', "$$")),
+            value_from: None,
+        };
+        executor
+            .env
+            .get_or_insert_default()
+            .splice(..0, in_image::environment(spec)?.into_iter().map(variable));
+        (executor.stdin, executor.stdin_once, executor.tty) = (Some(true), None, None);
+    } else {
+        let secret =
+            SecretEnvSource { name: names.of_application(spec.launch.container.app), optional: None };
+        let secret = EnvFromSource { secret_ref: Some(secret), ..Default::default() };
+        executor.env_from.get_or_insert_default().insert(0, secret);
+    }
     let address = ObjectFieldSelector { field_path: "status.podIP".to_owned(), api_version: None };
     let address = Some(EnvVarSource { field_ref: Some(address), ..Default::default() });
     executor

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::pin::pin;
 use std::time::Duration;
 
-use apportion_engine::ContainerId;
 use apportion_engine::reasons::Notice;
+use apportion_engine::{AppId, ContainerId};
 use futures_util::future::{join_all, select_all};
 use futures_util::{FutureExt, StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
@@ -43,10 +43,10 @@ pub async fn all_namespaces(adapter: &KubernetesAdapter) -> Result<Watch, Adapte
             Err(error) if has_code(&error, 403) => {
                 tracing::warn!(namespace, %error, "cannot list pods; those that were there are taken to be there still");
                 let footprints = adapter.footprints();
-                let there = footprints
-                    .values()
-                    .filter(|app| adapter.server.namespace(app.namespace.as_deref()) == namespace);
-                containers.extend(there.flat_map(|app| &app.pods));
+                let there = footprints.iter().filter(|(id, app)| {
+                    **id == AppId::WARM || adapter.server.namespace(app.namespace.as_deref()) == namespace
+                });
+                containers.extend(there.flat_map(|(_, app)| &app.pods));
                 followers.push(sleep(RETRY_FORBIDDEN).map(Ok).boxed());
             }
             Err(error) => return Err(unknown(error)),

@@ -94,10 +94,19 @@ impl Folders {
     }
 
     pub fn remove_logs_older_than(&self, retention: Duration) -> io::Result<()> {
+        let is_old = |path: &Path| {
+            let changed = fs::metadata(path).and_then(|found| found.modified());
+            changed.is_ok_and(|changed| changed.elapsed().is_ok_and(|age| age > retention))
+        };
         for folder in self.applications()?.into_iter().map(|app| self.of_application(app)) {
-            let ended = fs::metadata(folder.join(ENDED)).and_then(|marker| marker.modified());
-            if ended.is_ok_and(|ended| ended.elapsed().is_ok_and(|age| age > retention)) {
+            if is_old(&folder.join(ENDED)) {
                 fs::remove_dir_all(folder)?;
+            }
+        }
+        // The warm pools never end, so each of their logs has an age of its own.
+        for folder in self.containers_of(AppId::WARM)?.into_iter().map(|warm| self.of(warm)) {
+            if !folder.identity().exists() && is_old(&folder.0) {
+                fs::remove_dir_all(folder.0)?;
             }
         }
         Ok(())

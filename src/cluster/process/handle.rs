@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::process::{Child, Command, ExitStatus};
+use std::process::{Child, ChildStdin, Command, ExitStatus};
 use std::time::Duration;
 
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open, pidfd_send_signal};
@@ -48,13 +48,18 @@ impl Handle {
             let pidfd = watch(pidfd_open(pid, PidfdFlags::empty())?)?;
             let identity = Identity::of(pid.as_raw_pid()).map_err(io::Error::other)?;
             files::write_private(identity_file, serde_json::to_vec(&identity)?)?;
-            child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?.write_all(b"\n")?;
+            child.stdin.as_mut().ok_or(io::ErrorKind::BrokenPipe)?.write_all(b"\n")?;
             Ok(pidfd)
         };
         match record_and_start() {
             Ok(pidfd) => Ok(Self { pid, pidfd, child: Some(child) }),
             Err(error) => child.kill().and_then(|()| child.wait()).and(Err(error)),
         }
+    }
+
+    /// Its standard input, if this coordinator started it.
+    pub fn take_input(&mut self) -> Option<ChildStdin> {
+        self.child.as_mut()?.stdin.take()
     }
 
     /// `None` if the recorded process has ended.

@@ -1,29 +1,34 @@
 //! The `process` adapter: executors are JVMs on the coordinator's own machine, and outlive it.
 
+mod archives;
 mod command;
 mod ending;
 mod folders;
 mod handle;
+mod installation;
 
 use std::collections::BTreeMap;
-use std::io;
+use std::io::{self, Write};
 use std::path::PathBuf;
+use std::process::ChildStdin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use anyhow::Context;
 use apportion_engine::reasons::{LaunchError, Notice};
 use apportion_engine::{AppId, ContainerId};
+pub use archives::Archives;
 use async_trait::async_trait;
-use command::Installation;
 use folders::Folders;
 use futures_util::StreamExt;
 use futures_util::stream;
 use handle::Handle;
+pub use installation::Installation;
 use tokio::sync::broadcast;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Adapter, AdapterError, ContainerSpec, Stopping, Watch, unknown};
+use super::{Adapter, AdapterError, ContainerSpec, Stopping, Watch, unknown, warm};
 use crate::config::Process;
 
 const DEFAULT_LOG_RETENTION: Duration = Duration::from_secs(7 * 86_400);
@@ -33,12 +38,15 @@ const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 struct Running {
     stop: CancellationToken,
     gone: CancellationToken,
+    /// Of a warm executor.
+    input: Option<Arc<ChildStdin>>,
 }
 
 #[derive(Clone)]
 pub struct ProcessAdapter {
     settings: Process,
     folders: Folders,
+    archives: Option<Arc<Archives>>,
     running: Arc<Mutex<BTreeMap<ContainerId, Running>>>,
     exits: broadcast::Sender<(ContainerId, Notice)>,
     _pruning: Arc<DropGuard>,
@@ -52,9 +60,20 @@ impl ProcessAdapter {
         let closed = CancellationToken::new();
         tokio::spawn(closed.clone().run_until_cancelled_owned(prune_logs(folders.clone(), retention)));
         let (exits, _pruning) = (broadcast::Sender::new(1024), Arc::new(closed.drop_guard()));
-        let adapter = Self { settings, folders, running: Arc::default(), exits, _pruning };
+        let adapter = Self { settings, folders, archives: None, running: Arc::default(), exits, _pruning };
         adapter.adopt_all()?;
         Ok(adapter)
+    }
+
+    pub fn with_archives(self, archives: Option<Arc<Archives>>) -> Self {
+        Self { archives, ..self }
+    }
+
+    /// A driver's own Java must not be run as the coordinator's user, if that driver's code is not.
+    fn class_data(&self, installation: &Installation, spec: &ContainerSpec) -> Option<PathBuf> {
+        let is_operators = self.settings.java_home.is_some() && self.settings.spark_home.is_some();
+        let may_run = is_operators || spec.template.placement.run_as.is_none();
+        self.archives.as_ref().filter(|_| installation.can_share_classes())?.find(&installation.jvm, may_run)
     }
 
     fn adopt_all(&self) -> io::Result<()> {
@@ -71,7 +90,7 @@ impl ProcessAdapter {
     fn adopt(&self, container: ContainerId) -> io::Result<bool> {
         let handle = Handle::adopt(&self.folders.of(container).identity())?;
         // Whether a shuffle service needs its files is not known, so they stay until the application ends.
-        Ok(handle.map(|handle| self.supervise(container, handle, true)).is_some())
+        Ok(handle.map(|handle| self.supervise(container, handle, container.app != AppId::WARM)).is_some())
     }
 
     /// True for the first caller only, so that two launches of one container start one process.
@@ -94,7 +113,8 @@ impl ProcessAdapter {
     }
 
     fn start_claimed(&self, spec: &ContainerSpec) -> Result<(), AdapterError> {
-        let (container, installation) = (spec.launch.container, Installation::find(&self.settings, spec)?);
+        let (container, installation) =
+            (spec.launch.container, Installation::find(&self.settings, &spec.template.command)?);
         let folder = self.folders.of(container);
         let refusal = |error: io::Error| {
             let message = format!("cannot start an executor in {}: {error}", folder.work().display());
@@ -109,10 +129,14 @@ impl ProcessAdapter {
         // A leader that was frozen in the middle of this launch may wake up and finish it.
         let _lock = folder.create_and_lock().map_err(refusal)?;
         if !self.adopt(container).map_err(unknown)? {
-            let command = command::prepare(&installation, self.settings.hostname.as_deref(), spec, &folder);
-            let handle = command
+            let (class_data, hostname) =
+                (self.class_data(&installation, spec), self.settings.hostname.as_deref());
+            let command = command::prepare(&installation, class_data.as_deref(), hostname, spec, &folder);
+            let mut handle = command
                 .and_then(|mut command| Handle::spawn(&mut command, &folder.identity()))
                 .map_err(refusal)?;
+            self.running().entry(container).or_default().input =
+                handle.take_input().filter(|_| spec.is_warm()).map(Arc::new);
             self.supervise(container, handle, spec.template.files_outlive_executors);
         }
         Ok(())
@@ -155,6 +179,14 @@ impl Adapter for ProcessAdapter {
     async fn launch(&self, spec: &ContainerSpec) -> Result<(), AdapterError> {
         let (adapter, spec) = (self.clone(), spec.clone());
         spawn_blocking(move || adapter.start(&spec)).await.map_err(unknown)?
+    }
+
+    async fn hand_over(&self, warm: ContainerId, spec: &ContainerSpec) -> anyhow::Result<()> {
+        let input = self.running().get(&warm).and_then(|running| running.input.clone());
+        let input = input.context("it has ended, or an earlier coordinator started it")?;
+        let order =
+            warm::order(spec, self.settings.hostname.as_deref(), &spec.template.command.host_environment);
+        Ok(spawn_blocking(move || input.as_ref().write_all(order.as_bytes())).await??)
     }
 
     async fn stop(&self, container: ContainerId) -> Result<Stopping, AdapterError> {

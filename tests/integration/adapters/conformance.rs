@@ -28,6 +28,22 @@ pub async fn conforms(cluster: &impl Cluster) {
     a_container_that_someone_removes_is_reported(cluster).await;
 }
 
+/// For adapters that have warm pools. The stand-in for the JVM shows the first line that it is given, and ends.
+pub async fn a_warm_container_is_told_whose_it_is(adapter: &dyn Adapter) {
+    let script = r#"case "$*" in *options) exit;; esac; read -r _; read -r order; echo "$order" >&2; exit 3"#;
+    let (pools, mut watch) =
+        (spec(AppId::WARM.0, fake_command(Some(script))), adapter.watch().await.unwrap());
+    adapter.launch(&pools).await.unwrap();
+    let mut command = fake_command(None);
+    command.java_options = vec!["-Dspark.authenticate=true".to_owned()];
+    command.host_environment.clear();
+    adapter.hand_over(pools.launch.container, &spec(7, command)).await.unwrap();
+
+    let exit = exit_of(&mut watch, pools.launch.container).await;
+    assert_contains(&exit.message, r#""--app-id","app-1""#);
+    assert_contains(&exit.message, r#"{"spark.authenticate":"true"}"#);
+}
+
 pub async fn exit_of(watch: &mut Watch, container: ContainerId) -> Exit {
     loop {
         match tokio::time::timeout(Duration::from_secs(120), watch.notices.next()).await.unwrap().unwrap() {

@@ -119,6 +119,42 @@ async fn a_pod_asks_for_what_is_charged_and_an_eviction_drains_it_at_no_cost_to_
 }
 
 /// How many creates the API server has answered with this code.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_warm_pod_that_cannot_be_reached_is_given_up_and_the_application_starts_cold() {
+    let Some(plane) = ControlPlane::start() else { return };
+    // This coordinator may not attach to pods. tests/kubelet has one that may.
+    let pool = "\n[[cluster.warm]]\ncount = 1\ntenant = \"a\"";
+    let service = Service::start(&(plane.coordinator_config("") + pool));
+    let warm = pods_once(&plane, "team-a", 1).remove(0);
+    assert_eq!(warm["spec"]["containers"][0]["stdin"], true);
+    assert_eq!(
+        warm["spec"]["containers"][0]["resources"]["requests"],
+        json!({ "cpu": "1", "memory": "1408Mi" })
+    );
+    // With no scheduler here, nothing says that it is not running.
+    wait_until("it counts as warm", || service.status()["warm_executors"] == 1);
+
+    let mut application = of("a", hello("a", 1));
+    application
+        .executor_command
+        .as_mut()
+        .unwrap()
+        .environment
+        .insert("_SPARK_AUTH_SECRET".to_owned(), "hunter2".to_owned());
+    let mut driver = Driver::connect(&service, application).await;
+    driver.send(apportion_proto::session_request::Message::Snapshot(Box::default())).await;
+    let release = driver.asked_back().await;
+    assert_contains(&service.log(), "cannot hand a warm executor over");
+    driver.accept(release).await;
+    let pods = wait_for("a cold pod has taken its place", || {
+        Some(plane.pods("team-a")).filter(|pods| {
+            names(pods).iter().any(|name| name.ends_with("-1-2"))
+                && !names(pods).contains(&names(std::slice::from_ref(&warm))[0])
+        })
+    });
+    assert!(!json!(pods).to_string().contains("hunter2"));
+}
+
 fn creates(plane: &ControlPlane, code: u16) -> u32 {
     let (metrics, start) =
         (plane.kubectl("get --raw /metrics"), format!("apiserver_request_total{{code=\"{code}\""));

@@ -45,25 +45,39 @@ impl Cluster {
 #[async_trait]
 impl Adapter for Cluster {
     async fn launch(&self, spec: &ContainerSpec) -> Result<(), AdapterError> {
-        let (id, owner) = (spec.launch.container, spec.template.spark_id.parse().unwrap());
+        let (id, owner) = (spec.launch.container, spec.template.spark_id.parse().ok());
         self.sim.with(|world| {
             assert_eq!(world.tables.heartbeat.epoch, self.epoch, "a deposed leader launches {id:?}");
             assert!(world.tables.has_intent(id), "{id:?} is launched, and is not stored");
         });
         let launch = move |world: &mut World| {
-            if !world.containers.contains_key(&id) && world.fault("refusal", 0.03) {
+            if !world.managed_containers().any(|name| name == id) && world.fault("refusal", 0.03) {
                 return Err(LaunchError::Refused("quota".to_owned()).into());
             }
-            world.create(id, owner);
+            match owner {
+                Some(owner) => world.create(id, owner),
+                None => world.create_warm(id),
+            }
             Ok(())
         };
         self.call("unknown launch", launch).await?
     }
 
+    async fn hand_over(&self, warm: ContainerId, spec: &ContainerSpec) -> anyhow::Result<()> {
+        let (id, owner) = (spec.launch.container, spec.template.spark_id.parse().unwrap());
+        self.sim
+            .with(|world| assert!(world.tables.has_intent(id), "{id:?} is handed over, and is not stored"));
+        anyhow::ensure!(
+            self.call("unknown hand-over", move |world| world.hand_over(warm, id, owner)).await?,
+            "it has ended"
+        );
+        Ok(())
+    }
+
     async fn stop(&self, id: ContainerId) -> Result<Stopping, AdapterError> {
         let stop = move |world: &mut World| {
             world.stop(id);
-            if world.containers.contains_key(&id) { Stopping::Leaving } else { Stopping::Gone }
+            if world.managed_containers().any(|name| name == id) { Stopping::Leaving } else { Stopping::Gone }
         };
         self.call("unknown stop", stop).await
     }

@@ -66,6 +66,7 @@ async fn serve(sim: &Sim, number: usize) -> Infallible {
             let options = Options {
                 orphan_timeout: Millis::from_secs(150),
                 settle_time: Millis::from_secs(5),
+                warm: vec![sim.with(|world| world.warm.pool.clone())],
                 ..Options::default()
             };
             let mut engine = Engine::new(tenants, options);
@@ -75,7 +76,11 @@ async fn serve(sim: &Sim, number: usize) -> Infallible {
 
             let adapter = Arc::new(Cluster { sim: sim.clone(), coordinator: number, epoch: lease.epoch });
             coordinator
-                .run(&lease, Some(Containers { adapter, concurrent_calls: 2 }), CancellationToken::new())
+                .run(
+                    &lease,
+                    Some(Containers { adapter, concurrent_calls: 2, warm: Vec::new() }),
+                    CancellationToken::new(),
+                )
                 .await?;
             Ok::<_, StoreError>(())
         };

@@ -2,7 +2,7 @@
 
 use apportion::store::{Epoch, Heartbeat, Journal, StoreError};
 use apportion_engine::output::Record;
-use apportion_engine::{ContainerId, Recovered, Time};
+use apportion_engine::{AppId, ContainerId, Recovered, RecoveredContainer, Time};
 use async_trait::async_trait;
 
 use super::stored::Stored;
@@ -18,9 +18,14 @@ pub struct Tables {
 
 impl Tables {
     pub fn has_intent(&self, id: ContainerId) -> bool {
-        let mut apps = self.stored.recovered.applications.iter();
-        apps.any(|app| {
-            app.id == id.app && app.containers.iter().any(|container| container.executor == id.executor)
+        let recovered = &self.stored.recovered;
+        let apps = recovered.applications.iter().map(|app| (app.id, &app.containers));
+        apps.chain([(AppId::WARM, &recovered.warm)]).any(|(app, containers)| {
+            let is_it = |stored: &RecoveredContainer| {
+                (app, stored.executor) == (id.app, id.executor)
+                    || stored.warm.map(ContainerId::warm) == Some(id)
+            };
+            containers.iter().any(is_it)
         })
     }
 

@@ -14,6 +14,7 @@ mod driver;
 mod network;
 #[path = "../../../crates/engine/tests/engine/stored.rs"]
 mod stored;
+mod warm;
 mod world;
 
 use std::collections::BTreeMap;
@@ -92,6 +93,8 @@ fn the_promises_hold_under_faults() {
         "repeated events",
         "cut",
         "migration",
+        "hand-over",
+        "unknown hand-over",
     ];
     assert!(
         end - first < 300 || faults.iter().all(|fault| total.contains_key(fault)),

@@ -14,6 +14,7 @@ use tokio::sync::{Notify, mpsc};
 use super::database::Tables;
 use super::driver::{Driver, Work, tasks};
 use super::network::Uplink;
+use super::warm::Warm;
 
 pub const FAULTS_LAST: Duration = Duration::from_secs(60);
 const START: Time = Time(1_000_000);
@@ -54,6 +55,7 @@ pub struct World {
     pub leaders: Vec<Option<Handle>>,
     pub frozen_until: Vec<Time>,
     pub containers: BTreeMap<ContainerId, Container>,
+    pub warm: Warm,
     pub watches: Vec<mpsc::UnboundedSender<(ContainerId, Notice)>>,
     pub applications: Vec<Application>,
     pub tally: BTreeMap<&'static str, u64>,
@@ -83,6 +85,7 @@ impl Sim {
             leaders: vec![None; coordinators],
             frozen_until: vec![START; coordinators],
             containers: BTreeMap::new(),
+            warm: Warm::new(),
             watches: Vec::new(),
             applications: (0..fastrand::usize(2..5)).map(Application::new).collect(),
             tally: BTreeMap::new(),
@@ -130,6 +133,7 @@ impl Application {
             ("spark.dynamicAllocation.executorIdleTimeout", fastrand::u8(0..8).to_string()),
             ("spark.dynamicAllocation.shuffleTracking.timeout", "3s".to_owned()),
             ("spark.dynamicAllocation.initialExecutors", fastrand::u8(0..3).to_string()),
+            ("spark.apportion.policy", ["spark", "adaptive"][fastrand::usize(..2)].to_owned()),
             ("spark.executor.cores", cores.to_string()),
         ];
         let mut driver = Driver::default();
@@ -140,6 +144,7 @@ impl Application {
             mode: if fastrand::u8(..3) == 0 { Mode::Attached } else { Mode::Managed },
             conf: conf.into_iter().collect(),
             resume_key: number.to_string(),
+            warm_pools: vec![0],
             ..Registration::default()
         };
         let job = |shuffle| {
@@ -185,6 +190,7 @@ impl World {
     pub fn is_over(&self) -> bool {
         self.applications.iter().all(|app| app.has_exited)
             && self.containers.is_empty()
+            && self.warm.waiting.len() == self.warm.pool.count as usize
             && self.tables.stored.recovered.applications.is_empty()
     }
 
@@ -212,27 +218,31 @@ impl World {
             );
             tracing::debug!(?id, owner);
             self.note(if stray_since.is_some() { "stray" } else { "container" });
-            self.announce(id, owner, Notice::Present);
+            if is_managed {
+                self.announce(id, Notice::Present);
+            }
         }
     }
 
-    fn announce(&mut self, id: ContainerId, owner: usize, notice: Notice) {
-        if self.applications[owner].is_managed() {
-            self.watches.retain(|watch| watch.send((id, notice.clone())).is_ok());
-        }
+    pub fn announce(&mut self, id: ContainerId, notice: Notice) {
+        let name = self.warm.name_of(id);
+        self.watches.retain(|watch| watch.send((name, notice.clone())).is_ok());
     }
 
     pub fn managed_containers(&self) -> impl Iterator<Item = ContainerId> {
         self.containers
             .iter()
             .filter(|(_, container)| self.applications[container.owner].is_managed())
-            .map(|(&id, _)| id)
+            .map(|(&id, _)| self.warm.name_of(id))
+            .chain(self.warm.waiting.keys().copied())
     }
 
     /// The coordinator's order to stop a container has arrived.
-    pub fn stop(&mut self, id: ContainerId) {
+    pub fn stop(&mut self, name: ContainerId) {
         let now = self.now();
-        let Some(container) = self.containers.get_mut(&id) else { return };
+        self.warm.waiting.entry(name).and_modify(|waiting| waiting.0 = waiting.0.min(now + millis(1..3000)));
+        let Some(id) = self.named(name) else { return };
+        let container = self.containers.get_mut(&id).unwrap();
         let app = &self.applications[container.owner];
         let is_given_up =
             app.driver.executors.get(&id.executor).is_none_or(|executor| executor.status == Status::Released);
@@ -249,10 +259,12 @@ impl World {
         let drivers = self.applications.iter().filter(|app| app.has_started && !app.has_exited);
         let drivers =
             drivers.flat_map(|app| app.jobs.iter().map(|job| job.0).chain([app.driver.next_task_end()]));
-        containers.chain(drivers).fold(self.now() + Millis::from_secs(10), Time::min)
+        let warm = self.warm.waiting.values().map(|waiting| waiting.0);
+        containers.chain(drivers).chain(warm).fold(self.now() + Millis::from_secs(10), Time::min)
     }
 
     fn advance(&mut self) {
+        self.end_warm();
         self.end_containers();
         self.register_executors();
         (0..self.applications.len()).for_each(|number| self.run_driver(number));
@@ -274,7 +286,9 @@ impl World {
                 || self.applications[owner].may_lose_work;
             assert!(!lost_work || is_excused, "releasing {id:?} lost work");
             let cause = if cause == ExitCause::Vanished { ExitCause::Evicted } else { cause };
-            self.announce(id, owner, Notice::Exited(Exit::new(cause, format!("{cause:?}"))));
+            if self.applications[owner].is_managed() {
+                self.announce(id, Notice::Exited(Exit::new(cause, format!("{cause:?}"))));
+            }
         }
     }
 
@@ -365,7 +379,8 @@ impl World {
                 .filter(|c| c.stray_since.is_none())
                 .map(|c| &self.applications[c.owner].driver);
             let drivers = drivers.filter(|driver| driver.registration.tenant.starts_with(&spec.name));
-            let (executors, cores) = drivers.fold((0, 0), |sum, driver| {
+            let warm = if spec.name.is_empty() { self.warm.charged() } else { 0 };
+            let (executors, cores) = drivers.fold((warm, warm), |sum, driver| {
                 (sum.0 + 1, sum.1 + u64::from(driver.shapes[&ProfileId::DEFAULT].cores))
             });
             for (resource, used) in [("executors", executors), ("cores", cores)] {

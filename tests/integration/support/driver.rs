@@ -39,7 +39,14 @@ pub fn spec(app: u64, command: ExecutorCommand) -> ContainerSpec {
     );
     let template = Arc::new(Template { spark_id: "app-1".to_owned(), command, ..Template::default() });
     ContainerSpec {
-        launch: Launch { container, profile: ProfileId(0), shape, heap_mib: 512, is_repeat: false },
+        launch: Launch {
+            container,
+            profile: ProfileId(0),
+            shape,
+            heap_mib: 512,
+            is_repeat: false,
+            warm: None,
+        },
         template,
     }
 }

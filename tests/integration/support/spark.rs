@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::event_log::EventLog;
 use super::service::Service;
-use super::{Running, free_port, in_repository, provided, wait_for, wait_until};
+use super::{Running, free_port, in_repository, provided, wait_for, wait_for_within, wait_until};
 
 /// The JVMs of a test are short-lived, and share few cores.
 pub const QUICK_JVM: &str = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xshare:auto";
@@ -52,12 +52,16 @@ impl Spark {
 
     /// `daemon_options` are for the Master, the Worker and the shuffle service.
     pub fn cluster_with(&self, config: &str, daemon_options: &str) -> Cluster {
-        let mut cluster = Cluster {
-            daemons: Vec::new(),
-            master: None,
-            spark: self.clone(),
-            service: Service::start(config),
-        };
+        self.cluster_around(Service::start(config), daemon_options)
+    }
+
+    /// Its coordinator has `SPARK_HOME`, as warm pools need.
+    pub fn cluster_that_knows_spark(&self, config: &str) -> Cluster {
+        self.cluster_around(Service::start_with(config, &[("SPARK_HOME", self.home.to_str().unwrap())]), "")
+    }
+
+    fn cluster_around(&self, service: Service, daemon_options: &str) -> Cluster {
+        let mut cluster = Cluster { daemons: Vec::new(), master: None, spark: self.clone(), service };
         if self.mode == Mode::Attached {
             let port = free_port();
             let master = format!("spark://127.0.0.1:{port}");
@@ -84,6 +88,16 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    /// For a coordinator that knows Spark.
+    pub fn wait_for_class_data(&self) {
+        let folder = wait_for_within(900, "the coordinator has seen to the archive", || {
+            let log = self.service.log();
+            assert!(!log.contains("without class-data sharing"), "{log}");
+            Some(PathBuf::from(log.split_once("classes are archived folder=")?.1.lines().next()?))
+        });
+        assert!(folder.join("executor.jsa").exists());
+    }
+
     pub fn start_daemon(&mut self, options: &str, class_and_arguments: &str) {
         let log = File::create(self.service.path(&format!("daemon-{}.log", self.daemons.len()))).unwrap();
         let mut command = Command::new(self.spark.home.join("bin/spark-class"));

@@ -32,9 +32,16 @@ pub struct Container {
     pub requested_at: Time,
     pub seen: Seen,
     pub phase: Phase,
+    /// The warm container that it was, and whose name it has kept.
+    pub warm: Option<ExecutorId>,
 }
 
 impl Container {
+    /// That it exists proves that an interrupted launch happened, unless it existed before.
+    pub fn is_proved_by_sight(&self) -> bool {
+        self.seen == Seen::Interrupted && self.warm.is_none()
+    }
+
     pub fn is_starting(&self) -> bool {
         matches!(self.phase, Phase::Starting | Phase::Cancelling)
     }

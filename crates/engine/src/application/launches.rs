@@ -1,9 +1,11 @@
 //! Starting and stopping a managed application's containers, and what the cluster manager says of them.
 
+use std::collections::BTreeSet;
+
 use super::backoff::{Failure, Setback};
 use super::containers::Obstacle;
 use super::{Application, Container, Context, Link, Phase, Seen};
-use crate::ids::{ExecutorId, ProfileId};
+use crate::ids::{ContainerId, ExecutorId, ProfileId};
 use crate::model::{Event, Status};
 use crate::output::{Effect, Launch, Record};
 use crate::reasons::{EndReason, Exit, ExitCause, LaunchError, Notice};
@@ -14,7 +16,7 @@ use crate::time::Time;
 const CRASH_BUDGET: u32 = 4;
 
 impl Application {
-    fn launch_of(&self, id: ExecutorId, profile: ProfileId) -> Option<Launch> {
+    fn launch_of(&self, id: ExecutorId, profile: ProfileId, warm: Option<ExecutorId>) -> Option<Launch> {
         let spec = self.model.profiles.get(&profile)?;
         let container = self.container_id(id);
         Some(Launch {
@@ -23,14 +25,27 @@ impl Application {
             shape: spec.shape.clone(),
             heap_mib: spec.heap_mib,
             is_repeat: self.containers.get(id).is_some(),
+            warm,
         })
     }
 
-    pub(super) fn launch(&mut self, cx: &mut Context, profile: ProfileId) {
+    /// By which the cluster manager knows it.
+    fn name_of(&self, id: ExecutorId) -> ContainerId {
+        self.containers
+            .get(id)
+            .and_then(|container| container.warm)
+            .map_or(self.container_id(id), ContainerId::warm)
+    }
+
+    pub fn takes_warm(&self) -> bool {
+        self.is_managed() && !self.registration.warm_pools.is_empty() && !self.warm_has_failed
+    }
+
+    pub(super) fn launch(&mut self, cx: &mut Context, profile: ProfileId, warm: Option<ExecutorId>) {
         let id = ExecutorId(self.containers.last_id.0 + 1);
-        let Some(launch) = self.launch_of(id, profile) else { return };
+        let Some(launch) = self.launch_of(id, profile, warm) else { return };
         let container =
-            Container { profile, requested_at: cx.now, seen: Seen::Launching, phase: Phase::Starting };
+            Container { profile, requested_at: cx.now, seen: Seen::Launching, phase: Phase::Starting, warm };
         self.containers.insert(id, container);
         cx.record(Record::Requested(launch.clone()));
         cx.out.effects.push(Effect::Launch(launch));
@@ -39,7 +54,9 @@ impl Application {
     /// Completes a launch that a restart interrupted, under the same name.
     pub(super) fn relaunch(&mut self, cx: &mut Context, id: ExecutorId) {
         let Some(container) = self.containers.get(id).filter(Container::is_starting) else { return };
-        let Some(launch) = self.launch_of(id, container.profile) else { return self.stop(cx, id) };
+        let Some(launch) = self.launch_of(id, container.profile, container.warm) else {
+            return self.stop(cx, id);
+        };
         self.containers.change(id, |container| container.seen = Seen::Launching);
         cx.out.effects.push(Effect::Launch(launch));
     }
@@ -49,7 +66,7 @@ impl Application {
         self.containers.change(id, |container| container.phase = Phase::Stopping);
         // A stop that overtook the launch would find nothing, and the container would then run uncharged.
         if container.seen != Seen::Launching {
-            cx.out.effects.push(Effect::Stop(self.container_id(id)));
+            cx.out.effects.push(Effect::Stop(self.name_of(id)));
         }
     }
 
@@ -71,7 +88,7 @@ impl Application {
                     pool.backoff.note_launched(container.requested_at);
                 }
                 if container.phase == Phase::Stopping {
-                    cx.out.effects.push(Effect::Stop(self.container_id(id)));
+                    cx.out.effects.push(Effect::Stop(self.name_of(id)));
                 }
             }
             Err(error) => {
@@ -96,6 +113,8 @@ impl Application {
 
     pub fn handle_notice(&mut self, cx: &mut Context, id: ExecutorId, notice: Notice) {
         let obstacle = |kind, reason| Some(Obstacle { since: cx.now, kind, reason });
+        self.warm_has_failed |= matches!(notice, Notice::Exited(_) | Notice::Doomed(_))
+            && self.containers.get(id).is_some_and(|c| c.warm.is_some() && c.phase == Phase::Starting);
         match notice {
             Notice::Exited(exit) => return self.handle_exit(cx, id, exit),
             Notice::Present => self.containers.set_obstacle(id, None),
@@ -111,7 +130,7 @@ impl Application {
             }
             Notice::Doomed(_) => {}
         }
-        if self.containers.get(id).is_some_and(|container| container.seen == Seen::Interrupted) {
+        if self.containers.get(id).is_some_and(|container| container.is_proved_by_sight()) {
             self.containers.change(id, |container| container.seen = Seen::Launched(cx.now));
         }
     }
@@ -121,9 +140,9 @@ impl Application {
         let executor = self.model.executors.get(id);
         let expected =
             container.phase == Phase::Stopping || executor.is_some_and(|e| e.status == Status::Draining);
-        let worked = executor.is_some_and(|executor| executor.has_worked);
+        let worked = executor.is_some_and(|executor| executor.last_task.is_some());
         if container.seen == Seen::Launching {
-            // Its launch may yet be repeated, so it stays charged until that has returned and it has been stopped.
+            // As when it is being handed over. It stays charged until that has returned and it has been stopped.
             self.report_loss(cx, id, &exit);
             self.stop(cx, id);
         } else {
@@ -139,12 +158,15 @@ impl Application {
         }
     }
 
-    /// `listed` says whether a container was in the cluster manager's list, which was begun at `as_of`.
-    pub fn handle_listing(&mut self, cx: &mut Context, as_of: Time, listed: impl Fn(ExecutorId) -> bool) {
+    /// The cluster manager's list was begun at `as_of`.
+    pub fn handle_listing(&mut self, cx: &mut Context, as_of: Time, listed: &BTreeSet<ContainerId>) {
         for id in self.containers.ids_where(|_| true) {
-            match self.containers.get(id).map(|container| container.seen) {
-                Some(Seen::Interrupted) if listed(id) => self.handle_launched(cx, id, Ok(())),
-                Some(Seen::Launched(at)) if at < as_of && !listed(id) => {
+            let is_listed = listed.contains(&self.name_of(id));
+            match self.containers.get(id) {
+                Some(container) if container.is_proved_by_sight() && is_listed => {
+                    self.handle_launched(cx, id, Ok(()))
+                }
+                Some(Container { seen: Seen::Launched(at), .. }) if at < as_of && !is_listed => {
                     let exit = Exit::new(ExitCause::Vanished, "the cluster manager no longer lists it");
                     self.write_off(cx, id, &exit);
                 }

@@ -25,6 +25,7 @@ pub use meter::Meter;
 
 use crate::conf::{self, Migration, Profile, Settings};
 use crate::engine::Options;
+use crate::experience::{self, Experience, Experiences};
 use crate::ids::{AppId, ContainerId, ExecutorId, ProfileId};
 use crate::model::Model;
 use crate::output::{Grant, Message, Output, Record, ReleaseMode};
@@ -157,6 +158,8 @@ pub struct Application {
     /// No release is asked for before this, because the driver has just declined one.
     release_pause: Time,
     cache_warned: bool,
+    /// A warm container has failed it, so the rest of its executors start cold.
+    warm_has_failed: bool,
     max_pending: u32,
     /// The last grant that the driver was sent, if it has had one on this connection.
     sent: Option<Grant>,
@@ -200,7 +203,7 @@ impl Application {
             release_retry_at: Time::NEVER,
             release_pause: now,
             cache_warned: false,
-
+            warm_has_failed: false,
             max_pending: u32::MAX,
             sent: None,
             // Above any generation that was sent before a restart, without a write for each grant.
@@ -239,7 +242,25 @@ impl Application {
     }
 
     pub fn default_size(&self) -> Resources {
-        self.pools.get(&ProfileId::DEFAULT).map_or(Resources::ZERO, |pool| pool.size)
+        self.size(ProfileId::DEFAULT)
+    }
+
+    pub fn size(&self, profile: ProfileId) -> Resources {
+        self.pools.get(&profile).map_or(Resources::ZERO, |pool| pool.size)
+    }
+
+    pub fn recall(&mut self, experiences: &Experiences) {
+        if let Policy::Adaptive(policy) = &mut self.policy
+            && let Some(earlier) = experiences.get(&experience::key(&self.registration))
+        {
+            policy.recall(earlier.clone());
+        }
+    }
+
+    /// What a later run could use of this one.
+    pub fn experience(&self) -> Option<Experience> {
+        let Policy::Adaptive(policy) = &self.policy else { return None };
+        Some(policy.experience()).filter(|experience| !experience.stages.is_empty())
     }
 
     pub fn has_pool(&self, profile: ProfileId) -> bool {

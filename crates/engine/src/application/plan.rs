@@ -1,7 +1,7 @@
 //! From what the policy wants to what the application asks the ledger for, and what it does with a grant.
 
 use super::{Application, Context, Link, Pool};
-use crate::ids::ProfileId;
+use crate::ids::{ExecutorId, ProfileId};
 use crate::output::{Message, Record, ReleaseMode};
 use crate::reasons::{EndReason, ReleaseCause};
 use crate::resources::Resources;
@@ -205,12 +205,12 @@ impl Application {
     }
 
     /// Turns promises into launches, or into a higher grant.
-    pub fn start(&mut self, cx: &mut Context, profile: ProfileId, count: u32) {
+    pub fn start(&mut self, cx: &mut Context, profile: ProfileId, count: u32, warm: &[ExecutorId]) {
         let (generation, managed) = (self.next_generation(), self.is_managed());
         let Some(pool) = self.pools.get_mut(&profile) else { return };
         pool.promised -= count;
         if managed {
-            (0..count).for_each(|_| self.launch(cx, profile));
+            (0..count as usize).for_each(|at| self.launch(cx, profile, warm.get(at).copied()));
         } else {
             pool.allowance.raise(count, self.model.executors.count(profile), generation);
         }
@@ -251,7 +251,7 @@ impl Application {
         }
     }
 
-    pub fn handle_deadline(&mut self, cx: &mut Context) {
+    pub fn handle_deadline(&mut self, cx: &mut Context, others_wait: bool) {
         if self.next_step(cx) > cx.now {
             return;
         }
@@ -266,7 +266,7 @@ impl Application {
             self.policy.wake(cx.now);
         }
         if self.policy.deadline() <= cx.now {
-            self.tick(cx);
+            self.tick(cx, others_wait);
             self.enforce_limits(cx);
         }
         for profile in self.pools.keys().copied().collect::<Vec<_>>() {

@@ -16,8 +16,8 @@ use crate::story::Milestone;
 use crate::time::{Millis, Time};
 
 impl Application {
-    pub(super) fn tick(&mut self, cx: &mut Context) {
-        let mut overdue = self.policy.tick(cx.now, &self.model, self.migration.shuffle);
+    pub(super) fn tick(&mut self, cx: &mut Context, others_wait: bool) {
+        let mut overdue = self.policy.tick(cx.now, &self.model, self.migration.shuffle, others_wait);
         if overdue.is_empty() {
             overdue = self.idle_without_their_gang(cx.now);
         }
@@ -116,7 +116,7 @@ impl Application {
         } else if executor.shuffles().any(|shuffle| needed.contains(&shuffle)) {
             Time::NEVER
         } else {
-            executor.idle_since + self.model.settings.shuffle_timeout
+            executor.idle_since + self.policy.shuffle_timeout(&self.model)
         }
     }
 

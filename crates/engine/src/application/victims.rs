@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::{Application, Context, Link, Pool};
-use crate::ids::{ExecutorId, ProfileId};
+use crate::ids::{ExecutorId, ProfileId, TaskId};
 use crate::model::Status;
 use crate::output::ReleaseMode;
 use crate::reasons::ReleaseCause;
@@ -34,6 +34,8 @@ pub struct Candidate {
     /// It holds needed data, or its tasks may leave some.
     at_stake: bool,
     running: u32,
+    /// Of a busy one. The one that was given it longest ago is likely to be drained soonest.
+    last_task: Option<TaskId>,
     data: usize,
     newest: Reverse<ExecutorId>,
     idle_since: Time,
@@ -165,6 +167,7 @@ impl Application {
                     at_stake: model.holds_needed(executor, &needed)
                         || (executor.running > 0 && tasks_leave_data),
                     running: executor.running,
+                    last_task: executor.last_task.filter(|_| executor.running > 0),
                     data: executor.data(),
                     newest: Reverse(id),
                     idle_since: executor.idle_since,

@@ -30,7 +30,10 @@ impl Engine {
             }
             (Some(app), _) => {
                 let id = app.id;
-                self.change(now, id, |app, cx| app.handle_return(cx));
+                self.change(now, id, |app, cx| {
+                    app.registration.warm_pools = registration.warm_pools;
+                    app.handle_return(cx)
+                });
                 id
             }
             (None, Arrival::Returning) => return Err(Refusal::Ended),
@@ -81,7 +84,9 @@ impl Engine {
     ) -> Result<Application, Refusal> {
         let unknown = || Refusal::UnknownTenant { tenant: registration.tenant.clone() };
         let tenant = self.tenants.get(&registration.tenant).ok_or_else(unknown)?;
-        Ok(Application::new(now, id, registration, parsed, tenant, &mut self.shares))
+        let mut app = Application::new(now, id, registration, parsed, tenant, &mut self.shares);
+        app.recall(&self.experiences);
+        Ok(app)
     }
 
     pub(super) fn insert(&mut self, mut app: Application) {

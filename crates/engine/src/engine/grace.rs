@@ -122,6 +122,9 @@ impl Engine {
             return;
         }
         let mut apps: Vec<_> = self.apps.values().filter(|app| self.shares.is_under(app.node, at)).collect();
+        if at == self.shares.cluster() {
+            short = short - self.shares.totals(self.shares.warm()).used;
+        }
         short = apps.iter().fold(short, |short, app| short - app.about_to_free());
         apps.retain(|app| owed.is_none_or(|owed| !self.shares.is_under(app.node, owed)));
         apps.sort_by_key(|app| (app.has_gang(), app.id));

@@ -8,13 +8,16 @@ mod reload;
 mod seats;
 mod sharing;
 mod views;
+mod warm;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 pub use recovery::{Recovered, RecoveredApplication, RecoveredContainer};
+pub use warm::WarmPool;
 
 use crate::application::{Application, Context, Link};
+use crate::experience::{self, Experiences};
 use crate::ids::{AppId, ContainerId, ExecutorId};
 use crate::model::{Event, Snapshot};
 use crate::output::{Effect, Output, Record, ReleaseMode};
@@ -42,6 +45,8 @@ pub struct Options {
     /// How long after a lowered grant an attached application's executors may still arrive.
     pub settle_time: Millis,
     pub applications_per_token: u32,
+    /// A reload may change only their counts.
+    pub warm: Vec<WarmPool>,
 }
 
 impl Default for Options {
@@ -55,6 +60,7 @@ impl Default for Options {
             max_pending: u32::MAX,
             settle_time: Millis::from_secs(30),
             applications_per_token: 20_000,
+            warm: Vec::new(),
         }
     }
 }
@@ -95,6 +101,8 @@ pub struct Engine {
     /// At each node, the room that guarantees below it are still owed after their grace period.
     overdue: BTreeMap<NodeId, Resources>,
     grace_check_at: Time,
+    warm: warm::Warm,
+    experiences: Experiences,
     out: Output,
 }
 
@@ -122,6 +130,8 @@ impl Engine {
             over_cap: BTreeMap::new(),
             overdue: BTreeMap::new(),
             grace_check_at: Time::NEVER,
+            warm: warm::Warm::default(),
+            experiences: Experiences::default(),
             out: Output::default(),
         }
     }
@@ -212,18 +222,27 @@ impl Engine {
     }
 
     pub fn handle_launched(&mut self, now: Time, container: ContainerId, result: Result<(), LaunchError>) {
+        if self.warm.is_waiting(container) {
+            return self.handle_warm_launched(now, container.executor, result);
+        }
         if result.is_ok() && !self.knows(container) {
             self.out.effects.push(Effect::Stop(container));
         }
-        self.change(now, container.app, |app, cx| app.handle_launched(cx, container.executor, result));
+        let ContainerId { app, executor } = self.warm.owner_of(container);
+        self.change(now, app, |app, cx| app.handle_launched(cx, executor, result));
     }
 
     /// A container that is charged to nobody is stopped on sight.
     pub fn handle_notice(&mut self, now: Time, container: ContainerId, notice: Notice) {
+        if self.warm.is_waiting(container) {
+            return self.handle_warm_notice(now, container.executor, notice);
+        }
         if !self.knows(container) && !matches!(notice, Notice::Exited(_) | Notice::Doomed(_)) {
             self.out.effects.push(Effect::Stop(container));
         }
-        self.change(now, container.app, |app, cx| app.handle_notice(cx, container.executor, notice));
+        let ContainerId { app, executor } = self.warm.owner_of(container);
+        self.change(now, app, |app, cx| app.handle_notice(cx, executor, notice));
+        self.forget_given(container);
     }
 
     /// Every container of this cluster that the cluster manager had, in a listing begun at `as_of`.
@@ -231,20 +250,22 @@ impl Engine {
         let strays: Vec<_> = listed.iter().copied().filter(|&container| !self.knows(container)).collect();
         self.out.effects.extend(strays.into_iter().map(Effect::Stop));
         for app in self.apps.keys().copied().collect::<BTreeSet<_>>() {
-            let is_listed = |executor| listed.contains(&ContainerId { app, executor });
-            self.change(now, app, |app, cx| app.handle_listing(cx, as_of, is_listed));
+            self.change(now, app, |app, cx| app.handle_listing(cx, as_of, listed));
         }
+        self.handle_warm_listing(now, as_of, listed);
     }
 
     fn knows(&self, container: ContainerId) -> bool {
-        self.apps.get(&container.app).is_some_and(|app| app.containers.get(container.executor).is_some())
+        let ContainerId { app, executor } = self.warm.owner_of(container);
+        self.apps.get(&app).is_some_and(|app| app.containers.get(executor).is_some())
+            || self.warm.is_waiting(container)
     }
 
     pub fn poll_deadline(&self) -> Option<Time> {
         let apps = self.timers.first().map(|&(deadline, _)| deadline);
         let grace =
             Some(self.grace_check_at).filter(|_| !self.promised.is_empty() || !self.over_cap.is_empty());
-        [apps, grace, self.retry_at, self.reservation.map(|reserved| reserved.until)]
+        [apps, grace, self.retry_at, self.warm.deadline(), self.reservation.map(|reserved| reserved.until)]
             .into_iter()
             .flatten()
             .min()
@@ -253,7 +274,11 @@ impl Engine {
 
     pub fn handle_deadline(&mut self, now: Time) {
         while let Some(&(_, app)) = self.timers.first().filter(|&&(deadline, _)| deadline <= now) {
-            self.change(now, app, |app, cx| app.handle_deadline(cx));
+            let others_wait = self.apps.get(&app).is_some_and(|app| self.shares.others_wait(app.node));
+            self.change(now, app, |app, cx| app.handle_deadline(cx, others_wait));
+        }
+        if self.warm.deadline().is_some_and(|at| at <= now) {
+            self.tend_warm(now);
         }
         self.expire_reservation(now);
         self.enforce_grace_periods(now);
@@ -266,6 +291,7 @@ impl Engine {
     pub fn poll_output(&mut self, now: Time) -> Output {
         self.handle_deadline(now);
         if self.touched.is_empty() && self.shares.contested.is_empty() && !self.room_freed {
+            self.tend_warm(now);
             return std::mem::take(&mut self.out);
         }
         let over: Vec<_> = self
@@ -279,6 +305,7 @@ impl Engine {
             self.fill_seats(now);
         }
         self.share_out(now);
+        self.tend_warm(now);
         while let Some(id) = self.touched.pop_first() {
             let Some(app) = self.apps.get_mut(&id) else { continue };
             app.flush(now, &mut self.out, &self.shares);
@@ -294,6 +321,11 @@ impl Engine {
         app.record_meters(&mut cx, Time::NEVER);
         app.flush(now, cx.out, &self.shares);
         app.keep_chronicle(&mut cx, Time::NEVER);
+        if let Some(experience) = app.experience() {
+            let key = experience::key(&app.registration);
+            cx.record(Record::Learnt(key.clone(), Box::new(experience.clone())));
+            self.experiences.insert(key, experience);
+        }
         if app.is_managed() {
             cx.out.effects.push(Effect::CleanUp(id));
             self.cleaning += 1;

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use super::Engine;
 use crate::application::{Allowance, Container, Meter, Parsed, Phase, Seen};
-use crate::ids::{AppId, ExecutorId, ProfileId};
+use crate::experience::Experience;
+use crate::ids::{AppId, ContainerId, ExecutorId, ProfileId};
 use crate::reasons::Refusal;
 use crate::registration::Registration;
 use crate::resources::Shape;
@@ -19,6 +20,11 @@ pub struct Recovered {
     /// Those that have not been closed.
     pub applications: Vec<RecoveredApplication>,
     pub paused_tenants: BTreeSet<String>,
+    /// The warm containers that no application has been given, and the highest number that any has had.
+    pub warm: Vec<RecoveredContainer>,
+    pub last_warm: ExecutorId,
+    /// The oldest first.
+    pub experiences: Vec<(String, Experience)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -40,6 +46,7 @@ pub struct RecoveredContainer {
     pub profile: ProfileId,
     pub shape: Shape,
     pub launched: bool,
+    pub warm: Option<ExecutorId>,
 }
 
 impl Engine {
@@ -49,6 +56,11 @@ impl Engine {
         let mut tenants = self.tenants.clone();
         recovered.applications.iter().for_each(|stored| tenants.keep(&stored.registration.tenant, None));
         self.rebuild(now, tenants, &[]);
+        self.recover_warm(now, recovered.last_warm, recovered.warm);
+        recovered
+            .experiences
+            .into_iter()
+            .for_each(|(key, experience)| self.experiences.insert(key, experience));
 
         let (dimensions, mut idle) = (self.shares.dimensions().clone(), Vec::new());
         for stored in recovered.applications {
@@ -57,6 +69,10 @@ impl Engine {
             app.mark_recovered(now);
             app.chronicle.story = stored.story;
             self.insert(app);
+            for container in &stored.containers {
+                let owner = ContainerId { app: stored.id, executor: container.executor };
+                container.warm.into_iter().for_each(|warm| self.warm.recover_given(warm, owner));
+            }
             if stored.containers.is_empty() && stored.charges.is_empty() {
                 idle.push(stored.id);
             } else {
@@ -64,12 +80,12 @@ impl Engine {
             }
             self.change(now, stored.id, |app, cx| {
                 app.containers.last_id = stored.last_executor;
-                for RecoveredContainer { executor, profile, shape, launched } in stored.containers {
+                for RecoveredContainer { executor, profile, shape, launched, warm } in stored.containers {
                     app.pool(profile, &shape, &dimensions);
                     let seen = if launched { Seen::Launched(Time::default()) } else { Seen::Interrupted };
                     app.containers.insert(
                         executor,
-                        Container { profile, requested_at: now, seen, phase: Phase::Starting },
+                        Container { profile, requested_at: now, seen, phase: Phase::Starting, warm },
                     );
                 }
                 for (profile, shape, executors) in stored.charges {

@@ -36,6 +36,7 @@ impl Engine {
 
     pub(super) fn rebuild(&mut self, now: Time, tenants: Tenants, apps: &[AppId]) {
         (self.shares, self.tenants) = (Shares::new(&tenants), tenants);
+        self.charge_warm(now);
         self.over_cap.clear();
         self.overdue.clear();
         self.passed_over.clear();

@@ -116,12 +116,14 @@ impl Engine {
         // Nor may anyone else take room that tasks are being killed for.
         let gives_way = !self.overdue.is_empty() && !self.is_owed_by_guarantee(id);
         let kept = |node| self.overdue.get(&node).copied().filter(|_| gives_way).unwrap_or_default();
-        let Some((profile, count, _)) =
-            app.next_starts().find(|start| self.shares.has_room(app.node, start.2, kept))
-        else {
-            return false;
+        let fitting = |(profile, count, size): (_, _, Resources)| {
+            let warm = self.warm_for(id, profile, count);
+            let brought = app.size(profile) * warm.len() as u32;
+            self.shares.has_room(app.node, size, brought, kept).then_some((profile, count, warm))
         };
-        self.change(now, id, |app, cx| app.start(cx, profile, count));
+        let Some((profile, count, warm)) = app.next_starts().find_map(fitting) else { return false };
+        self.give_warm(now, id, &warm);
+        self.change(now, id, |app, cx| app.start(cx, profile, count, &warm));
         true
     }
 

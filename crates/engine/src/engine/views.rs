@@ -40,6 +40,11 @@ impl Engine {
         statuses
     }
 
+    /// Those that are running, and that no application has been given yet.
+    pub fn warm_executors(&self) -> u32 {
+        self.warm.ready()
+    }
+
     pub fn application_status(&self, now: Time, app: AppId) -> Option<ApplicationStatus> {
         Some(self.apps.get(&app)?.status(now, &self.shares))
     }

@@ -116,9 +116,8 @@ impl Demand {
         self.next_task
     }
 
-    /// The executor of each running task.
-    pub fn busy_executors(&self) -> impl Iterator<Item = ExecutorId> {
-        self.running.values().map(|task| task.executor)
+    pub fn running(&self) -> impl Iterator<Item = (TaskId, ExecutorId)> {
+        self.running.iter().map(|(&id, task)| (id, task.executor))
     }
 
     pub fn submit(&mut self, spec: Stage) {

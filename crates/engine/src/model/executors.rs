@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
 use super::event::Status;
-use crate::ids::{ExecutorId, ProfileId, RddId, ShuffleId};
+use crate::ids::{ExecutorId, ProfileId, RddId, ShuffleId, TaskId};
 use crate::time::Time;
 use crate::usage::{Activity, ByActivity};
 
@@ -24,8 +24,8 @@ pub struct Executor {
     pub host: Box<str>,
     pub status: Status,
     pub running: u32,
-    /// It has been given a task at some time.
-    pub has_worked: bool,
+    /// The last that it was given. Ids rise with time.
+    pub last_task: Option<TaskId>,
     /// When it registered or its last task ended.
     pub idle_since: Time,
     /// Spark's shuffle tracking would keep it whatever the timeouts say.
@@ -68,9 +68,9 @@ impl Executor {
         self.shuffles.iter().any(|held| held.tracked)
     }
 
-    pub(super) fn start_task(&mut self) {
+    pub(super) fn start_task(&mut self, task: TaskId) {
         self.running += 1;
-        self.has_worked = true;
+        self.last_task = self.last_task.max(Some(task));
     }
 
     fn position(&self, shuffle: ShuffleId) -> Result<usize, usize> {
@@ -206,7 +206,7 @@ impl Executors {
             host: Box::default(),
             status,
             running: 0,
-            has_worked: false,
+            last_task: None,
             idle_since: now,
             pinned: false,
             shuffles,

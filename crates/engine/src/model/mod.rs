@@ -167,7 +167,7 @@ impl Model {
         {
             return Signal::None;
         }
-        self.executors.change(task.executor, Executor::start_task);
+        self.executors.change(task.executor, |executor| executor.start_task(task.id));
         if self.demand.has_pending() { Signal::None } else { Signal::Drained }
     }
 
@@ -233,7 +233,9 @@ impl Model {
                 (executor.running, executor.idle_since) = (0, now);
             }
         });
-        self.demand.busy_executors().for_each(|id| self.executors.change(id, Executor::start_task));
+        self.demand
+            .running()
+            .for_each(|(task, id)| self.executors.change(id, |executor| executor.start_task(task)));
 
         self.jobs = Jobs::default();
         snapshot.jobs.iter().for_each(|job| self.jobs.start(job));

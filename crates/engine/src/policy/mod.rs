@@ -12,7 +12,7 @@ pub use spark::{SparkPolicy, timed_out};
 use crate::conf::{PolicyKind, Settings};
 use crate::ids::{ExecutorId, ProfileId};
 use crate::model::{Event, Executor, Model, Signal};
-use crate::time::Time;
+use crate::time::{Millis, Time};
 
 #[derive(Clone, Debug)]
 pub enum Policy {
@@ -84,10 +84,16 @@ impl Policy {
     }
 
     /// Adjusts the targets, and returns the executors that could go, the first to go first.
-    pub fn tick(&mut self, now: Time, model: &Model, can_migrate: bool) -> Vec<ExecutorId> {
+    pub fn tick(
+        &mut self,
+        now: Time,
+        model: &Model,
+        can_migrate: bool,
+        others_wait: bool,
+    ) -> Vec<ExecutorId> {
         match self {
             Self::Spark(policy) => policy.tick(now, model),
-            Self::Adaptive(policy) => policy.tick(now, model, can_migrate),
+            Self::Adaptive(policy) => policy.tick(now, model, can_migrate, others_wait),
         }
     }
 
@@ -96,6 +102,16 @@ impl Policy {
         match self {
             Self::Spark(_) => spark::timeout_of(executor, &model.settings),
             Self::Adaptive(policy) => policy.timeout_of(executor, model, can_migrate),
+        }
+    }
+
+    /// How long an executor idles for shuffle files that no job needs, and that have nowhere to go.
+    pub fn shuffle_timeout(&self, model: &Model) -> Millis {
+        match self {
+            Self::Adaptive(policy) if model.settings.shuffle_timeout == Millis::FOREVER => {
+                policy.shuffle_timeout(model)
+            }
+            _ => model.settings.shuffle_timeout,
         }
     }
 

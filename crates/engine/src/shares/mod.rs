@@ -34,6 +34,8 @@ pub struct Shares {
     /// Where a tenant that has children keeps its own applications, which compete with those children as one.
     groups: BTreeMap<NodeId, NodeId>,
     users: BTreeMap<(NodeId, String), NodeId>,
+    /// Is charged for the warm pools.
+    warm: NodeId,
     dimensions: Dimensions,
     /// Between `begin_taking` and `end_taking`.
     taking: bool,
@@ -60,6 +62,7 @@ impl Shares {
             tenants: names,
             groups,
             users,
+            warm: ROOT,
             dimensions: tenants.dimensions().clone(),
             taking: false,
             stalled: BTreeSet::new(),
@@ -76,6 +79,8 @@ impl Shares {
                 shares.groups.insert(parent, group);
             }
         }
+        shares.warm = shares
+            .insert(Node { kind: Kind::Application(AppId::WARM, Box::default()), ..shares.child_of(ROOT) });
         shares
     }
 
@@ -126,6 +131,26 @@ impl Shares {
 
     pub fn dimensions(&self) -> &Dimensions {
         &self.dimensions
+    }
+
+    pub fn cluster(&self) -> NodeId {
+        ROOT
+    }
+
+    pub fn warm(&self) -> NodeId {
+        self.warm
+    }
+
+    /// Whether anyone waits for the cluster's room, rather than for a tenant's.
+    pub fn is_asked_for_more(&self) -> bool {
+        !self.nodes[ROOT.0].asks.is_empty()
+    }
+
+    /// Whether another application waits under a cap that this one is under too.
+    pub fn others_wait(&self, app: NodeId) -> bool {
+        self.path(app).zip(self.nodes_up(app).skip(1)).any(|(via, parent)| {
+            parent.asks.iter().any(|(_, queue)| queue.iter().any(|&(_, child)| child != via))
+        })
     }
 
     pub fn tenant(&self, name: &str) -> NodeId {
@@ -310,9 +335,19 @@ impl Shares {
     }
 
     /// Whether a container of this size could exist now, with every cap held and `kept` left free at each node.
-    pub fn has_room(&self, from: NodeId, size: Resources, kept: impl Fn(NodeId) -> Resources) -> bool {
+    /// The cluster is already charged for the part of it that is `warm`.
+    pub fn has_room(
+        &self,
+        from: NodeId,
+        size: Resources,
+        warm: Resources,
+        kept: impl Fn(NodeId) -> Resources,
+    ) -> bool {
         self.additions(from, size, |_| Resources::ZERO).all(|(id, more)| {
-            let Totals { used, held, .. } = self.totals(id);
+            let Totals { mut used, mut held, .. } = self.totals(id);
+            if id == ROOT {
+                (used, held) = (used - warm, held - warm);
+            }
             // After a reload, others may still be using room that is now kept back.
             size.fits(self.max(id) - used) && more.fits(self.max(id) - held - kept(id))
         })

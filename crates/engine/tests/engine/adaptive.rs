@@ -82,8 +82,11 @@ fn finished_jobs_shuffles_are_gathered_on_one_executor_and_cached_blocks_stay_wh
     let mut world = adaptive_world(4);
     let app = world.run("initialExecutors=30", tasks(30, 10).writing(1));
     world.pass_until_done(app);
-    world.pass(600);
+    // Writing them again would take one executor 300 s, so that is how long it waits, beyond the idle timeout.
+    world.pass(350);
     assert_eq!((world.holds(app), world.driver(app).lost_shuffles.len()), (1, 0));
+    world.pass(20);
+    assert_eq!(world.holds(app), 0);
 
     let app = world.run("initialExecutors=3", tasks(3, 10));
     world.pass(5);
@@ -125,4 +128,36 @@ fn patience_trades_time_for_cost() {
         (world.pass_until_done(app), world.launches_of(app).len())
     });
     assert!(hasty.0 < patient.0 && hasty.1 > 2 * patient.1, "{hasty:?} and {patient:?}");
+}
+
+#[test]
+fn a_second_run_asks_at_once_for_what_the_first_turned_out_to_need_even_after_a_restart() {
+    let mut world = adaptive_world(30);
+    let run = |world: &mut World, name: &str| {
+        let app = world.start(Registration { name: name.to_owned(), ..application("etl", "") });
+        world.submit(app, tasks(100, 60));
+        world.pass(1);
+        let at_first = world.holds(app);
+        world.pass_until_done(app);
+        world.finish(app);
+        world.pass(5);
+        at_first
+    };
+    assert_eq!(run(&mut world, "nightly 2027-01-01"), 10);
+    world.restart();
+    assert_eq!((run(&mut world, "nightly 2027-01-02"), run(&mut world, "another")), (100, 10));
+}
+
+#[test]
+fn the_last_executor_is_kept_longer_while_others_wait_for_room() {
+    let kept_for = |others_tasks| {
+        let tenants = ["etl", "batch"]
+            .map(|name| TenantSpec { policy: Some(PolicyKind::Adaptive), ..tenant(name, []) });
+        let mut world = World::new([("executors", 4)], tenants.into());
+        let app = world.run("", tasks(1, 10));
+        world.run_in("batch", "", tasks(others_tasks, 600));
+        world.pass_until_done(app);
+        world.pass_until(|world| world.executors(app).is_empty()).0 / 1000
+    };
+    assert_eq!((kept_for(3), kept_for(30)), (9, 61));
 }

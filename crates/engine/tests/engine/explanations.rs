@@ -113,7 +113,7 @@ fn the_story_has_decisions_counts_and_bars_and_outlives_a_restart() {
         ]
     );
     assert!(
-        decisions.contains(&"gives up executor 2: another application is owed the room"),
+        decisions.contains(&"gives up executor 1: another application is owed the room"),
         "{decisions:?}"
     );
     assert!(
@@ -121,7 +121,7 @@ fn the_story_has_decisions_counts_and_bars_and_outlives_a_restart() {
         "{decisions:?}"
     );
     assert_eq!((story.peak_executors, story.samples.last().unwrap().1.running), (2, 1));
-    let bar: Vec<_> = story.bars[&ExecutorId(2)].iter().map(|span| span.1).collect();
+    let bar: Vec<_> = story.bars[&ExecutorId(1)].iter().map(|span| span.1).collect();
     assert!(
         bar.starts_with(&[Some(Activity::Starting), Some(Activity::Busy)]) && bar.ends_with(&[None]),
         "{bar:?}"

@@ -20,4 +20,5 @@ mod stored;
 mod taking_back;
 mod tenants;
 mod usage;
+mod warm;
 mod world;

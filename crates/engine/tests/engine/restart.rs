@@ -22,8 +22,10 @@ fn a_new_coordinator_adopts_executors_and_grants_nothing_that_an_absent_driver_m
         assert_eq!((world.holds(old), world.holds(new)), (3, 1));
 
         world.reconnect(old).unwrap();
+        world.pass(50);
+        assert_eq!(world.executors(old), executors);
         world.pass_until_done(old);
-        assert_eq!((world.executors(old), world.driver(old).killed_tasks), (executors, 0));
+        assert_eq!(world.driver(old).killed_tasks, 0);
     }
 }
 

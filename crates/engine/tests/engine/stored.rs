@@ -15,6 +15,15 @@ impl Stored {
         self.recovered.applications.iter_mut().find(|stored| stored.id == app).unwrap()
     }
 
+    /// Those that may exist, and the highest id that any has had.
+    pub fn containers(&mut self, app: AppId) -> (&mut Vec<RecoveredContainer>, &mut ExecutorId) {
+        if app == AppId::WARM {
+            return (&mut self.recovered.warm, &mut self.recovered.last_warm);
+        }
+        let stored = self.app(app);
+        (&mut stored.containers, &mut stored.last_executor)
+    }
+
     pub fn add(&mut self, record: Record) {
         match record {
             Record::Admitted(id, registration) => {
@@ -29,10 +38,11 @@ impl Stored {
             Record::Ended(app, _) => self.app(app).ended = true,
             Record::Closed(app) => self.recovered.applications.retain(|stored| stored.id != app),
             Record::Requested(launch) => {
-                let (stored, executor) = (self.app(launch.container.app), launch.container.executor);
-                assert!(executor > stored.last_executor, "an executor id is reused");
-                stored.last_executor = executor;
-                stored.containers.push(RecoveredContainer {
+                let ((containers, last), executor) =
+                    (self.containers(launch.container.app), launch.container.executor);
+                assert!(executor > std::mem::replace(last, executor), "an executor id is reused");
+                containers.push(RecoveredContainer {
+                    warm: launch.warm,
                     executor,
                     profile: launch.profile,
                     shape: launch.shape,
@@ -40,14 +50,15 @@ impl Stored {
                 });
             }
             Record::Launched(id) => {
-                self.app(id.app).containers.iter_mut().for_each(|c| c.launched |= c.executor == id.executor)
+                self.containers(id.app).0.iter_mut().for_each(|c| c.launched |= c.executor == id.executor)
             }
-            Record::Gone(id, _) => self.app(id.app).containers.retain(|c| c.executor != id.executor),
+            Record::Gone(id, _) => self.containers(id.app).0.retain(|c| c.executor != id.executor),
             Record::Charged { app, profile, shape, executors } => {
                 let charges = &mut self.app(app).charges;
                 charges.retain(|charge| charge.0 != profile);
                 charges.push((profile, shape, executors));
             }
+            Record::Learnt(key, experience) => self.recovered.experiences.push((key, *experience)),
             Record::Story(app, story) => self.app(app).story = *story,
             Record::Paused { tenant, paused: true } => drop(self.recovered.paused_tenants.insert(tenant)),
             Record::Paused { tenant, paused: false } => drop(self.recovered.paused_tenants.remove(&tenant)),

@@ -19,6 +19,9 @@ metadata:
 rules:
   - { apiGroups: [""], resources: [pods], verbs: [create, get, list, watch, delete] }
   - { apiGroups: [""], resources: [secrets], verbs: [create, delete] }
+  {{- if $.Values.cluster.warm }}
+  - { apiGroups: [""], resources: [pods/attach], verbs: [create, get] }
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -24,6 +24,7 @@ final class ExecutorCommand {
     int port = conf.getInt("spark.driver.port", 0);
     String url = new RpcEndpointAddress(conf.get("spark.driver.host"), port, "CoarseGrainedScheduler").toString();
     ObjectNode command = Json.object().put("driverUrl", url);
+    command.put("moduleOptions", JavaModuleOptions.defaultModuleOptions().split(" ").length);
     addJavaOptions(conf, command.putArray("javaOptions"));
     if (conf.contains("spark.executor.extraClassPath")) {
       command.putArray("classPath").add(conf.get("spark.executor.extraClassPath"));

@@ -3,7 +3,7 @@
 //! - **More** are wanted for the work that will still be waiting when they arrive, if each would get enough of it to
 //!   pay for its start. Stages that are each too short for that add up: once their waiting has cost part of a start,
 //!   the count is doubled.
-//! - **Fewer** are wanted once the tasks have fitted on fewer for half as long as a start takes.
+//! - **Fewer** are wanted once the tasks have fitted on fewer for as long as a start takes.
 //! - Jobs that come on a fixed beat are given as few as finish within it.
 
 mod beat;
@@ -18,6 +18,7 @@ use starts::Starts;
 
 use super::spark::{TICK, need};
 use crate::conf::Settings;
+use crate::experience::Experience;
 use crate::ids::{ExecutorId, ProfileId};
 use crate::model::{Event, Executor, Model, Signal, Status};
 use crate::time::{Millis, Time};
@@ -28,7 +29,7 @@ const LEAST_WORK: f64 = 0.25;
 /// The waiting that is borne before the count is doubled.
 const BEARABLE_WAIT: f64 = 0.25;
 /// How long a count is kept after it was last in use, and how long the last executor is.
-const IDLE: f64 = 0.5;
+const IDLE: f64 = 1.0;
 const LAST_IDLE: f64 = 4.0;
 /// How long waiting is remembered.
 const MEMORY: f64 = 4.0;
@@ -61,6 +62,7 @@ pub struct AdaptivePolicy {
     backlog_since: Time,
     /// The initial executors are kept until a stage comes, or one of them has been idle for the user's timeout.
     is_initial: bool,
+    others_wait: bool,
 }
 
 impl AdaptivePolicy {
@@ -75,7 +77,17 @@ impl AdaptivePolicy {
             next_tick: Time::NEVER,
             backlog_since: Time::NEVER,
             is_initial: settings.initial > settings.min,
+            others_wait: false,
         }
+    }
+
+    pub fn recall(&mut self, earlier: Experience) {
+        self.starts.recall(earlier.start_millis);
+        self.stages.earlier = earlier;
+    }
+
+    pub fn experience(&self) -> Experience {
+        Experience { start_millis: self.starts.measured(), ..self.stages.this_run.clone() }
     }
 
     pub fn resume(&mut self, settings: &Settings) {
@@ -105,7 +117,7 @@ impl AdaptivePolicy {
 
     pub fn observe(&mut self, now: Time, event: &Event, signal: Signal, model: &Model) {
         self.wake(now);
-        self.stages.observe(now, event);
+        self.stages.observe(now, event, model);
         match *event {
             Event::ExecutorAdded(_, profile) => self.starts.note_arrival(now, profile),
             Event::JobStarted(_) | Event::JobEnded(_) => self.beat.observe(now, model.jobs.any_is_running()),
@@ -140,7 +152,26 @@ impl AdaptivePolicy {
             .min(settings.idle_timeout)
     }
 
-    pub fn tick(&mut self, now: Time, model: &Model, can_migrate: bool) -> Vec<ExecutorId> {
+    /// While others wait, getting an executor back would mean queueing behind them.
+    fn last_idle_time(&self, settings: &Settings) -> Millis {
+        if self.others_wait { settings.idle_timeout } else { self.idle_time(LAST_IDLE, settings) }
+    }
+
+    /// How long the last executor idles for finished jobs' shuffle files: as long as getting them back would take.
+    pub fn shuffle_timeout(&self, model: &Model) -> Millis {
+        let slots = model.profiles.get(&ProfileId::DEFAULT).map_or(1, |profile| profile.slots);
+        let again = self.stages.shuffle_work / f64::from(slots) / model.settings.patience;
+        Millis(model.settings.idle_timeout.0.saturating_add(again as u64))
+    }
+
+    pub fn tick(
+        &mut self,
+        now: Time,
+        model: &Model,
+        can_migrate: bool,
+        others_wait: bool,
+    ) -> Vec<ExecutorId> {
+        self.others_wait = others_wait;
         let passed = now - std::mem::replace(&mut self.last_tick, now);
         self.next_tick = Time::NEVER;
         if self.is_initial {
@@ -191,12 +222,11 @@ impl AdaptivePolicy {
             let idle_since = model
                 .executors
                 .iter()
-                .filter(|(_, e)| e.profile == profile && e.has_worked)
+                .filter(|(_, e)| e.profile == profile && e.last_task.is_some())
                 .map(|(_, e)| e.idle_since)
                 .max();
-            let until = idle_since
-                .map(|since| since + self.idle_time(LAST_IDLE, settings))
-                .filter(|&until| now < until);
+            let until =
+                idle_since.map(|since| since + self.last_idle_time(settings)).filter(|&until| now < until);
             (wanted, self.next_tick) =
                 (until.is_some().into(), self.next_tick.min(until.unwrap_or(Time::NEVER)));
         }

@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 
+use crate::experience::{self, Experience};
 use crate::ids::{ProfileId, StageAttempt};
 use crate::model::{Event, Model};
 use crate::time::{Millis, Time};
@@ -14,6 +15,8 @@ struct Progress {
     untimed: u32,
     task_millis: f64,
     at: Time,
+    /// The same stage's task time in an earlier run.
+    earlier: Option<f64>,
 }
 
 impl Progress {
@@ -23,10 +26,14 @@ impl Progress {
         self
     }
 
-    /// Until one has ended, they are taken to be halfway.
+    /// Until one has ended, they are taken to be halfway, or as long as they were last time.
     fn task_time(mut self, now: Time) -> Option<f64> {
         let tasks = f64::from(self.done) + f64::from(self.running) / 2.0;
-        (tasks > 0.0).then(|| self.advance(now).task_millis / tasks)
+        let measured = (tasks > 0.0).then(|| self.advance(now).task_millis / tasks);
+        match self.earlier.filter(|_| self.done == 0) {
+            Some(earlier) => Some(earlier.max(measured.unwrap_or(0.0) / 2.0)),
+            None => measured,
+        }
     }
 }
 
@@ -35,12 +42,19 @@ pub struct Stages {
     open: HashMap<StageAttempt, Progress>,
     /// Of the stages that have ended, the later ones counting for more.
     usual_task_time: Option<f64>,
+    /// The milliseconds of all tasks that have written a shuffle.
+    pub shuffle_work: f64,
+    pub earlier: Experience,
+    pub this_run: Experience,
 }
 
 impl Stages {
-    pub fn observe(&mut self, now: Time, event: &Event) {
+    pub fn observe(&mut self, now: Time, event: &Event, model: &Model) {
         match event {
-            Event::StageSubmitted(stage) => drop(self.open.entry(stage.id).or_default()),
+            Event::StageSubmitted(stage) => {
+                let earlier = self.earlier.task_time(stage.id.stage, stage.tasks);
+                self.open.entry(stage.id).or_insert(Progress { earlier, ..Progress::default() });
+            }
             Event::TaskStarted(task) => self
                 .open
                 .get_mut(&task.stage)
@@ -53,7 +67,17 @@ impl Stages {
                 }
             }
             Event::StageCompleted(id) => {
-                if let Some(time) = self.open.remove(id).and_then(|stage| stage.task_time(now)) {
+                if let Some(stage) = self.open.remove(id)
+                    && let Some(time) = stage.task_time(now)
+                {
+                    if model.jobs.output_of(id.stage).is_some() {
+                        self.shuffle_work += stage.task_millis;
+                    }
+                    self.this_run.task_millis =
+                        self.this_run.task_millis.saturating_add(stage.task_millis as u64);
+                    if self.this_run.stages.len() < experience::STAGES {
+                        self.this_run.stages.entry(id.stage).or_insert((stage.done, time as u32));
+                    }
                     self.usual_task_time =
                         Some(self.usual_task_time.map_or(time, |usual| (usual + time) / 2.0));
                 }
@@ -63,16 +87,17 @@ impl Stages {
     }
 
     pub fn resync(&mut self, now: Time, model: &Model) {
-        let earlier = std::mem::take(&mut self.open);
+        let before = std::mem::take(&mut self.open);
         for (stage, pending) in model.demand.pending_by_stage() {
             // Each task that is not pending runs or is done.
             let started = stage.tasks - pending;
             let running = started.min(model.demand.load(stage.profile).running as u32);
             // Of one that is new here, what is done was never timed.
-            let mut progress = earlier
-                .get(&stage.id)
-                .copied()
-                .unwrap_or(Progress { untimed: started - running, ..Progress::default() });
+            let mut progress = before.get(&stage.id).copied().unwrap_or(Progress {
+                untimed: started - running,
+                earlier: self.earlier.task_time(stage.id.stage, stage.tasks),
+                ..Progress::default()
+            });
             if [progress.running, progress.done, progress.untimed].map(u64::from).iter().sum::<u64>()
                 != u64::from(started)
                 || progress.running > running
@@ -101,7 +126,7 @@ impl Stages {
         coming: u32,
     ) -> u32 {
         let slots = f64::from(model.profiles.get(&profile).map_or(1, |profile| profile.slots));
-        let (mut pending, mut work, mut unknown) = (0.0, 0.0, 0.0);
+        let (mut pending, mut work, mut unknown, mut recalled) = (0.0, 0.0, 0.0, 0.0);
         for (stage, waiting) in model.demand.pending_by_stage().filter(|(stage, _)| stage.profile == profile)
         {
             let (progress, waiting) =
@@ -109,6 +134,12 @@ impl Stages {
             match progress.task_time(now).or(self.usual_task_time) {
                 Some(time) => (pending, work) = (pending + waiting, work + waiting * time),
                 None => unknown += waiting,
+            }
+            if progress.earlier.is_some()
+                && progress.running + progress.done == 0
+                && self.usual_task_time.is_none()
+            {
+                recalled += waiting;
             }
         }
         let active = f64::from(model.executors.count(profile).active);
@@ -119,7 +150,10 @@ impl Stages {
             0.0
         };
         // With no task timed yet, it is halfway between one executor and all, by ratio.
-        let for_unknown = (unknown / slots).sqrt() / model.settings.patience;
+        let guess = |tasks: f64| (tasks / slots).sqrt() / model.settings.patience;
+        // A first stage that is known to be short says nothing of those that follow. The whole of the last run does.
+        let for_unknown =
+            guess(unknown).max(guess(recalled).min(self.earlier.task_millis as f64 / least_work / slots));
         // A copy, or a task that every executor is barred from, can only use another executor.
         let load = model.demand.load(profile);
         let for_barred =

@@ -15,9 +15,19 @@ pub struct Starts {
     /// When each executor that has not registered was granted, the oldest first.
     under_way: BTreeMap<ProfileId, VecDeque<Time>>,
     average: Option<f64>,
+    /// In an earlier run.
+    earlier: Option<f64>,
 }
 
 impl Starts {
+    pub fn recall(&mut self, millis: Option<u32>) {
+        self.earlier = millis.map(f64::from);
+    }
+
+    pub fn measured(&self) -> Option<u32> {
+        self.average.or(self.earlier).map(|millis| millis as u32)
+    }
+
     pub fn note_granted(&mut self, now: Time, profile: ProfileId, starting: u32) {
         let under_way = self.under_way.entry(profile).or_default();
         // Any beyond the count have failed or been cancelled.
@@ -43,6 +53,8 @@ impl Starts {
     pub fn latency(&self, now: Time) -> f64 {
         let longest_so_far =
             self.under_way.values().filter_map(VecDeque::front).map(|&granted| (now - granted).0 as f64);
-        self.average.unwrap_or_else(|| longest_so_far.fold(GUESS_MILLIS, f64::max)).max(LEAST_MILLIS)
+        self.average
+            .unwrap_or_else(|| longest_so_far.fold(self.earlier.unwrap_or(GUESS_MILLIS), f64::max))
+            .max(LEAST_MILLIS)
     }
 }

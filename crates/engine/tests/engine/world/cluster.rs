@@ -1,10 +1,21 @@
 //! The cluster manager's side of the world, and what really exists on it.
 
+use apportion_engine::output::Launch;
+
 use super::*;
+
+const HAND_OVER: Millis = Millis(300);
 
 impl World {
     pub(super) fn run_cluster(&mut self) -> bool {
-        let before = self.containers.len();
+        let before = self.containers.len() + self.warm.len();
+        for (name, _) in self.warm.extract_if(.., |_, warm| warm.1 <= self.now) {
+            self.engine.handle_notice(
+                self.now,
+                name,
+                Notice::Exited(Exit::new(ExitCause::Failed, "it has ended")),
+            );
+        }
         for (id, container) in
             self.containers.extract_if(.., |_, c| c.exits.is_some_and(|(at, _)| at <= self.now))
         {
@@ -14,12 +25,12 @@ impl World {
                 let cause = container.exits.unwrap().1;
                 self.engine.handle_notice(
                     self.now,
-                    id,
+                    container.name,
                     Notice::Exited(Exit::new(cause, format!("{cause:?}"))),
                 );
             }
         }
-        let changed = self.containers.len() != before;
+        let changed = self.containers.len() + self.warm.len() != before;
         for (id, container) in self.containers.iter_mut().filter(|(_, c)| c.registers_at <= self.now) {
             container.registers_at = Time::NEVER;
             let driver = self.drivers.get_mut(&id.app).unwrap();
@@ -61,11 +72,31 @@ impl World {
         let started = self.now + self.start_latency;
         let registers_at = if matches!(self.launches, Launches::Work) { started } else { Time::NEVER };
         let exits = matches!(self.launches, Launches::Crash).then_some((started, ExitCause::Failed));
-        self.containers.entry(id).or_insert(Container { profile, registers_at, exits });
+        self.containers.entry(id).or_insert(Container { profile, name: id, registers_at, exits });
     }
 
     pub(super) fn carry_out(&mut self, effect: Effect) {
         match effect {
+            Effect::Launch(launch) if launch.container.app == AppId::WARM => {
+                let exits = if matches!(self.launches, Launches::Crash) {
+                    self.now + self.start_latency
+                } else {
+                    Time::NEVER
+                };
+                self.launched.push((self.now, launch.container));
+                self.warm.insert(launch.container, (launch.shape, exits));
+                self.engine.handle_launched(self.now, launch.container, Ok(()));
+            }
+            Effect::Launch(Launch { container, profile, warm: Some(warm), .. }) => {
+                let (name, registers_at) = (ContainerId::warm(warm), self.now + HAND_OVER);
+                if self.warm.remove(&name).is_some() {
+                    self.containers.insert(container, Container { profile, name, registers_at, exits: None });
+                }
+                self.engine.handle_launched(self.now, name, Ok(()));
+            }
+            Effect::Stop(name) if self.warm.contains_key(&name) => {
+                self.warm.get_mut(&name).unwrap().1 = self.now + self.stop_latency;
+            }
             Effect::Launch(launch) => {
                 let id = launch.container;
                 assert!(
@@ -86,7 +117,7 @@ impl World {
                     );
                 }
             }
-            Effect::Stop(id) => match self.containers.get_mut(&id) {
+            Effect::Stop(id) => match self.containers.values_mut().find(|container| container.name == id) {
                 Some(container) => {
                     container.registers_at = Time::NEVER;
                     container.exits.get_or_insert((self.now + self.stop_latency, ExitCause::Evicted));
@@ -111,7 +142,8 @@ impl World {
         let shapes = containers
             .filter(|(driver, _)| within(&driver.registration.tenant))
             .map(|(d, c)| &d.shapes[&c.profile]);
-        shapes.map(|shape| amount(shape, resource)).sum()
+        let warm = self.warm.values().map(|warm| &warm.0).filter(|_| tenant.is_empty());
+        shapes.chain(warm).map(|shape| amount(shape, resource)).sum()
     }
 
     pub(super) fn check_caps(&mut self) {

@@ -57,6 +57,8 @@ pub enum Launches {
 
 pub struct Container {
     pub profile: ProfileId,
+    /// By which the cluster manager knows it.
+    name: ContainerId,
     registers_at: Time,
     exits: Option<(Time, ExitCause)>,
 }
@@ -67,6 +69,9 @@ pub struct World {
     pub now: Time,
     pub drivers: BTreeMap<AppId, Driver>,
     pub containers: BTreeMap<ContainerId, Container>,
+    /// Those that wait for an application, with their sizes, and when they exit.
+    pub warm: BTreeMap<ContainerId, (Shape, Time)>,
+    options: Options,
     pub launches: Launches,
     pub start_latency: Millis,
     pub stop_latency: Millis,
@@ -89,6 +94,8 @@ impl World {
             now: Time(1_000_000),
             drivers: BTreeMap::new(),
             containers: BTreeMap::new(),
+            warm: BTreeMap::new(),
+            options: Options::default(),
             launches: Launches::Work,
             start_latency: Millis::from_secs(2),
             stop_latency: Millis::from_secs(1),
@@ -188,6 +195,7 @@ impl World {
     pub fn finish(&mut self, app: AppId) {
         if self.drivers[&app].registration.mode == Mode::Attached {
             self.containers.retain(|id, _| id.app != app);
+            self.driver(app).grant.executors.clear();
         }
         self.engine.handle_end(self.now, app, EndReason::Finished);
         self.settle();
@@ -216,14 +224,12 @@ impl World {
     /// A new coordinator, which knows only what was stored and what the cluster manager lists.
     pub fn restart(&mut self) {
         self.drivers.values_mut().for_each(|driver| driver.connected = false);
-        self.engine = Engine::new(self.tenants.clone(), Options::default());
+        self.engine = Engine::new(self.tenants.clone(), self.options.clone());
         self.engine.handle_recovery(self.now, self.stored.recovered.clone()).unwrap();
-        let managed = |id: &ContainerId| self.drivers[&id.app].registration.mode == Mode::Managed;
-        self.engine.handle_listing(
-            self.now,
-            self.now,
-            &self.containers.keys().copied().filter(managed).collect(),
-        );
+        let managed =
+            self.containers.iter().filter(|(id, _)| self.drivers[&id.app].registration.mode == Mode::Managed);
+        let names = managed.map(|(_, container)| container.name).chain(self.warm.keys().copied());
+        self.engine.handle_listing(self.now, self.now, &names.collect());
         self.settle();
     }
 
@@ -244,7 +250,7 @@ impl World {
                 .collect::<Vec<_>>()
         };
         self.tolerated = tenants.iter().flat_map(|tenant| uses(&tenant.spec)).collect();
-        let losses = self.engine.handle_reload(self.now, tenants, Options::default());
+        let losses = self.engine.handle_reload(self.now, tenants, self.options.clone());
         self.settle();
         losses.into_iter().map(|(app, executors)| (app.id, executors)).collect()
     }
@@ -267,6 +273,7 @@ impl World {
     }
 
     pub fn set_options(&mut self, options: Options) {
+        self.options = options.clone();
         self.engine.handle_reload(self.now, self.tenants.clone(), options);
     }
 
@@ -323,6 +330,7 @@ impl World {
             .flat_map(|c| [c.registers_at, c.exits.map_or(Time::NEVER, |exit| exit.0)]);
         let next = containers
             .chain(self.drivers.values().map(Driver::next_task_end))
+            .chain(self.warm.values().map(|warm| warm.1))
             .chain(self.engine.poll_deadline())
             .min();
         assert!(next.is_none_or(|next| next > self.now), "the engine's deadline does not advance");

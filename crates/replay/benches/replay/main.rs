@@ -1,6 +1,10 @@
 //! The adaptive policy against Spark's, at its defaults and tuned, on the logs in APPORTION_TEST_EVENT_LOGS.
 #![allow(clippy::unwrap_used, reason = "a benchmark")]
 
+mod reading;
+mod synthetic;
+mod tenants;
+
 use apportion_engine::{Millis, TenantSpec, Tenants};
 use apportion_replay::*;
 use rayon::prelude::*;
@@ -14,28 +18,33 @@ struct Scene<'a> {
     start_latency: Millis,
 }
 
+fn settings(max: Option<Max>, pairs: &str) -> Settings {
+    let overrides = pairs.split_whitespace().map(|pair| pair.split_once('=').unwrap());
+    let overrides = overrides.map(|(key, value)| (format!("spark.{key}"), value.to_owned())).collect();
+    Settings { spark_defaults: true, max, overrides }
+}
+
 impl Scene<'_> {
-    fn play(&self, settings: &str) -> Vec<Outcome> {
-        let overrides = settings.split_whitespace().map(|pair| pair.split_once('=').unwrap());
-        let overrides = overrides.map(|(key, value)| (format!("spark.{key}"), value.to_owned())).collect();
-        let settings = Settings { spark_defaults: true, max: self.max, overrides };
+    /// The last of `runs` runs of each log, a day apart.
+    fn play(&self, pairs: &str, runs: u64) -> Vec<Outcome> {
+        let settings = settings(self.max, pairs);
         let tenants = Tenants::new(TenantSpec::default(), vec![TenantSpec::named("t")]).unwrap();
         let cluster = Cluster { tenants, start_latency: self.start_latency };
         let alone = |recording| {
-            let submission = Submission {
+            let run = |day| Submission {
                 recording,
                 tenant: "t".into(),
                 conf: settings.conf(recording),
-                arrives: Millis(0),
+                arrives: Millis::from_secs(day * 86_400),
             };
-            simulate(&cluster, &[submission]).remove(0).unwrap()
+            simulate(&cluster, &(0..runs).map(run).collect::<Vec<_>>()).pop().unwrap().unwrap()
         };
         self.recordings.par_iter().map(alone).collect()
     }
 
     /// Cost, time, and the worst log's time.
-    fn compare(&self, settings: &str, default: &[Outcome]) -> [f64; 3] {
-        let outcomes = self.play(settings);
+    fn compare(&self, settings: &str, runs: u64, default: &[Outcome]) -> [f64; 3] {
+        let outcomes = self.play(settings, runs);
         let pairs = |figure: fn(&Outcome) -> f64| outcomes.iter().map(figure).zip(default.iter().map(figure));
         let (costs, times) =
             (pairs(|outcome| outcome.executor_seconds), pairs(|outcome| outcome.job_seconds));
@@ -57,12 +66,13 @@ fn main() {
     let Some(folder) = std::env::var_os("APPORTION_TEST_EVENT_LOGS") else {
         return println!("SKIPPED replay: APPORTION_TEST_EVENT_LOGS names no folder of event logs");
     };
-    let recordings: Vec<_> =
-        find(folder.as_ref()).0.iter().filter_map(|log| read(log, &|_| ()).ok()).collect();
+    let logs = find(folder.as_ref()).0;
+    reading::measure(&logs);
+    let recordings: Vec<_> = logs.iter().filter_map(|log| read(log, &|_| ()).ok()).collect();
     for (max, seconds) in [(None, 30), (Some(Max::Peak), 30), (Some(Max::Peak), 5)] {
         let scene = Scene { recordings: &recordings, max, start_latency: Millis::from_secs(seconds) };
-        let default = scene.play("");
-        let tuned = tunings().map(|settings| (scene.compare(&settings, &default), settings));
+        let default = scene.play("", 1);
+        let tuned = tunings().map(|settings| (scene.compare(&settings, 1, &default), settings));
         let (tuned, settings) = tuned
             .filter(|([_, time, _], _)| *time <= SLOWEST)
             .min_by(|a, b| a.0[0].total_cmp(&b.0[0]))
@@ -71,7 +81,9 @@ fn main() {
             "{} logs, max {max:?}, starts of {seconds} s. Cost, time and worst time, as parts of default Spark's:",
             recordings.len()
         );
-        println!("  adaptive     {:.2?}", scene.compare("apportion.policy=adaptive", &default));
+        println!("  adaptive     {:.2?}", scene.compare("apportion.policy=adaptive", 1, &default));
+        println!("  second run   {:.2?}", scene.compare("apportion.policy=adaptive", 2, &default));
         println!("  tuned Spark  {tuned:.2?} with {settings}");
     }
+    tenants::compare(&recordings);
 }
