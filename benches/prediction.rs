@@ -1,4 +1,4 @@
-//! Whether `apportion replay` can be believed: a log of two fixed executors predicts real runs under each policy.
+//! Whether `apportion replay` can be believed: a log of four fixed executors predicts real runs under each policy.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a benchmark")]
 
 #[allow(unused, reason = "the tests use the rest")]
@@ -8,7 +8,7 @@ mod support;
 use serde_json::Value;
 use support::spark::{Cluster, Mode, Spark};
 
-const RECORDED: &str = "enabled=false spark.executor.instances=2";
+const RECORDED: &str = "enabled=false spark.executor.instances=4";
 const MAX: u32 = 4;
 const IDLE: &str = "spark.dynamicAllocation.executorIdleTimeout=5s";
 

@@ -67,7 +67,7 @@ provide_postgres() {
 
 provide_programs() {
   local programs
-  programs=$(install_programs kubernetes-{server,client,node,helm} etcd docker-compose buf grpcurl) || return
+  programs=$(install_programs kubernetes-{server,client,node,helm} etcd docker-compose buf grpcurl cargo-deny) || return
   export APPORTION_TEST_PROGRAMS=$programs
 }
 

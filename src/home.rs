@@ -23,6 +23,10 @@ impl Home {
         Ok(Self(std::path::absolute(path.context("this user has no home folder: set APPORTION_HOME")?)?))
     }
 
+    pub fn at(path: PathBuf) -> Self {
+        Self(path)
+    }
+
     pub fn path(&self) -> &Path {
         &self.0
     }

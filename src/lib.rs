@@ -1,6 +1,7 @@
 //! The Apportion service and its command line. The decisions themselves are in `apportion-engine`.
 
 pub mod agent;
+mod bench;
 mod chart;
 pub mod cli;
 pub mod cluster;
@@ -15,3 +16,5 @@ pub mod server;
 pub mod spark;
 pub mod store;
 pub mod telemetry;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");

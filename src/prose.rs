@@ -63,6 +63,15 @@ pub fn use_of_guarantee(tenant: &TenantStatus) -> String {
     tenant.guaranteed.iter().map(describe).collect::<Vec<_>>().join("; ")
 }
 
+/// Such as `running`, or `observed, would have 2`.
+pub fn state(app: &ApplicationStatus) -> String {
+    let flag = if app.escapes_enforcement { " (TENANT ENFORCES)" } else { "" };
+    match app.would_hold.filter(|_| app.state() == ApplicationState::Running) {
+        Some(executors) => format!("observed{flag}, would have {executors}"),
+        None => word(app.state().as_str_name()) + flag,
+    }
+}
+
 /// Who it is, what it wants and has, and why not more.
 pub fn summary(explanation: &ExplainResponse, app: &ApplicationStatus) -> Vec<String> {
     let (mode, peak) = (word(app.mode().as_str_name()), count(explanation.peak_executors, "executor"));
@@ -88,11 +97,21 @@ pub fn summary(explanation: &ExplainResponse, app: &ApplicationStatus) -> Vec<St
         ApplicationState::Ending => {
             format!("It has ended, and waits for {} to stop.", count(app.leaving, "executor"))
         }
+        _ if app.would_hold.is_some() => format!(
+            "Spark's own allocator has given it {}, for {} running and {tasks}. If it were attached, it would want \
+             {wanted} and have {}.",
+            count(app.running + app.leaving, "executor"),
+            app.running_tasks,
+            app.would_hold()
+        ),
         _ => format!(
             "It wants {wanted} for {} running and {tasks}. It has {} running, {} starting and {} leaving.",
             app.running_tasks, app.running, app.starting, app.leaving
         ),
     });
+    sentences.extend(
+        app.escapes_enforcement.then(|| "Its tenant enforces caps, and it is not held to them.".to_owned()),
+    );
     sentences.extend(app.wait.as_ref().map(|wait| format!("It waits because {}.", wait.message)));
 
     let holder = |holder: &apportion_proto::Holder| match &holder.application_id {

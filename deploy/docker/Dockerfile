@@ -10,7 +10,7 @@ RUN mkdir /binaries && if [ -x deploy/docker/apportion ]; then \
     else \
       apt-get update && apt-get install --yes --no-install-recommends ca-certificates cargo-web gcc libc6-dev rustc-web \
       && cargo build --locked --release --bins \
-      && cp target/release/apportion target/release/apportion-agent /binaries \
+      && cp target/release/apportion target/release/apportion-agent target/release/apportion-spark-submit /binaries \
       && rm -rf target ~/.cargo; \
     fi
 

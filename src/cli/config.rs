@@ -2,17 +2,25 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use apportion_proto::ReloadConfigRequest;
 use clap::Subcommand;
 
 use super::{admin, output};
 use crate::config::Config;
+use crate::config::import::import;
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Check a file, and show the tenants that it describes
     Check { file: PathBuf },
+    /// Print the tenants of a YuniKorn queues.yaml or a YARN capacity-scheduler.xml, and what has no counterpart
+    Import {
+        file: PathBuf,
+        /// The cluster's size, which YARN's percentages are of
+        #[arg(long, value_name = "cores=N,memory=SIZE")]
+        total: Option<String>,
+    },
     /// Have the coordinator read its file again. An invalid file changes nothing
     Reload {
         /// Only say which applications would lose how many executors
@@ -34,6 +42,14 @@ pub fn run(command: Command) -> Result<()> {
                 file.display(),
                 output::table(["TENANT", "GUARANTEED", "MAX"], rows)
             ))
+        }
+        Command::Import { file, total } => {
+            let read = || import(&std::fs::read(&file)?, total.as_deref());
+            let import = read().with_context(|| file.display().to_string())?;
+            for line in &import.left_behind {
+                eprintln!("apportion: not carried over: {}", output::printable(line));
+            }
+            output::print(import.to_string().trim())
         }
         Command::Reload { dry_run } => {
             let losses =

@@ -2,6 +2,8 @@
 
 mod actions;
 mod admin;
+mod backup;
+mod bench;
 mod config;
 mod decide;
 mod explain;
@@ -62,6 +64,12 @@ enum Command {
         #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true, value_name = "ARGS")]
         arguments: Vec<OsString>,
     },
+    /// What apportion-spark-submit runs
+    #[command(hide = true)]
+    SparkSubmit {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// Write the plugin jar, for notebooks and for calling Spark yourself
     SparkJar {
         #[arg(long, value_name = "FILE", default_value = "apportion-spark.jar")]
@@ -104,6 +112,21 @@ enum Command {
     Resume { tenant: String },
     /// Move executors off a host, losing no work
     Drain { host: String },
+    /// Copy the SQLite database to a new file. The coordinator may be running
+    Backup {
+        file: PathBuf,
+        /// The coordinator's, if it names a database
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+    },
+    /// Put a backup in place, and end the applications that were running when it was made
+    Restore {
+        /// What `apportion backup` wrote. For PostgreSQL, load the dump first and give no file
+        file: Option<PathBuf>,
+        /// The coordinator's, if it names a database
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+    },
     /// Work with the configuration
     #[command(subcommand)]
     Config(config::Command),
@@ -112,6 +135,11 @@ enum Command {
     Token(token::Command),
     /// Show what Spark event logs would have cost under each policy
     Replay(replay::Options),
+    /// Measure a coordinator under load
+    Bench(bench::Options),
+    /// What `bench` compares a coordinator with
+    #[command(hide = true)]
+    BenchFloor { address: std::net::SocketAddr },
     /// Print the spark policy's decisions for a trace of events
     Decide {
         #[arg(value_name = "TRACE.jsonl")]
@@ -145,6 +173,9 @@ fn run(command: Command) -> Result<()> {
             serve::run(config.as_deref(), abandon_executors, json_logs)
         }
         Command::Submit { tenant, arguments } => submit::run(tenant, arguments),
+        Command::SparkSubmit { arguments } => submit::run_as_spark_submit(arguments),
+        Command::Backup { file, config } => backup::back_up(&file, config.as_deref()),
+        Command::Restore { file, config } => backup::restore(file.as_deref(), config.as_deref()),
         Command::SparkJar { output } => {
             let jar = spark::plugin_jar(&Installation::find()?, &Home::find()?)?;
             std::fs::copy(jar, &output).with_context(|| format!("cannot write {}", output.display()))?;
@@ -171,6 +202,8 @@ fn run(command: Command) -> Result<()> {
         Command::Config(command) => config::run(command),
         Command::Token(command) => token::run(command),
         Command::Replay(options) => replay::run(options),
+        Command::Bench(options) => bench::run(options),
+        Command::BenchFloor { address } => crate::bench::floor::serve(address),
         Command::Decide { trace } => decide::run(&trace),
     }
 }

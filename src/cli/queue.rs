@@ -4,7 +4,8 @@
 //! when the driver takes it over, or as soon as spark-submit ends without one.
 
 use std::io::{BufRead, BufReader, Write};
-use std::process::{ChildStdin, Command, Stdio};
+use std::path::Path;
+use std::process::{Child, ChildStdin, Command, Stdio};
 
 use anyhow::{Context, Result, bail};
 use apportion_proto::session_request::Message as Up;
@@ -15,18 +16,26 @@ use rustix::io::{FdFlags, fcntl_setfd};
 
 use crate::home::variable;
 use crate::secret;
-use crate::spark::{self, MASTER_PREFIX, Submission};
+use crate::spark::{self, Submission};
 
 /// An admitted place. Keep it until the driver has been started.
 pub struct Ticket {
     pub token: String,
+    agent: Child,
     _agents_input: ChildStdin,
+}
+
+impl Ticket {
+    /// Hangs up with no goodbye. The coordinator then holds the place for a driver on the cluster.
+    pub fn leave_for_driver(mut self) -> Result<()> {
+        Ok(self.agent.kill().and_then(|()| self.agent.wait()).map(drop)?)
+    }
 }
 
 /// `None` if the coordinator has no place for it. The application may yet set what is missing in its code, and
 /// if not, its driver says what is wrong.
 pub fn wait_for_admission(submission: &Submission) -> Result<Option<Ticket>> {
-    let (token, program) = (secret::new_token()?, spark::agent_program()?);
+    let (token, program) = (secret::random_hex::<32>()?, spark::agent_program()?);
     let spawned =
         Command::new(&program).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn();
     let mut agent = spawned.with_context(|| format!("cannot run {}", program.display()))?;
@@ -45,8 +54,10 @@ pub fn wait_for_admission(submission: &Submission) -> Result<Option<Ticket>> {
                 }
             }
             Some(Down::Admission(admission)) if admission.admitted => {
-                fcntl_setfd(&input, FdFlags::empty())?;
-                return Ok(Some(Ticket { token, _agents_input: input }));
+                if !submission.is_in_cluster_mode() {
+                    fcntl_setfd(&input, FdFlags::empty())?;
+                }
+                return Ok(Some(Ticket { token, agent, _agents_input: input }));
             }
             Some(Down::Admission(admission)) => bail!("{}. It waited because {reason}", admission.message),
             Some(Down::Refusal(refusal)) => {
@@ -62,8 +73,12 @@ pub fn wait_for_admission(submission: &Submission) -> Result<Option<Ticket>> {
 fn hello(submission: &Submission, token: &str) -> Result<Hello> {
     let get = |key| submission.get(key).map(str::to_owned);
     let login = || Some(User::from_uid(Uid::current()).ok()??.name);
-    let managed = submission.get("spark.master").is_some_and(|master| master.starts_with(MASTER_PREFIX));
     let mut conf = submission.conf.clone();
+    // A driver's files may exist only on the cluster. The environment then says what to use here.
+    let is_file = |key: &str| key == "spark.apportion.token.file" || key.starts_with("spark.apportion.tls.");
+    conf.retain(|key, path| {
+        !(is_file(key) && submission.is_in_cluster_mode()) || Path::new(path.trim()).exists()
+    });
     // If nobody answers, the driver is the one to wait, and to say so.
     conf.insert("spark.apportion.connectTimeout".to_owned(), "1s".to_owned());
     Ok(Hello {
@@ -74,7 +89,7 @@ fn hello(submission: &Submission, token: &str) -> Result<Hello> {
             .or_else(login)
             .unwrap_or_default(),
         tenant: get("spark.apportion.tenant").unwrap_or_default(),
-        mode: if managed { Mode::Managed } else { Mode::Attached }.into(),
+        mode: if submission.is_managed() { Mode::Managed } else { Mode::Attached }.into(),
         conf,
         resume_token: token.to_owned(),
         queue: true,

@@ -35,10 +35,6 @@ pub fn run(json: bool, watch: bool) -> Result<()> {
     }
 }
 
-fn state(app: &ApplicationStatus) -> String {
-    word(app.state().as_str_name())
-}
-
 /// Not the protocol's JSON form, which leaves out zeros and quotes large numbers.
 fn as_json(status: &GetStatusResponse) -> impl Serialize {
     #[derive(Serialize)]
@@ -72,6 +68,9 @@ pub fn application_json(app: &ApplicationStatus) -> impl Serialize {
         mode: String,
         state: String,
         priority: i32,
+        would_hold: Option<u32>,
+        escapes_enforcement: bool,
+        versions: Object<'a, [&'a str; 2]>,
         tasks: Object<'a, [u64; 2]>,
         executors: Object<'a, [u32; 4]>,
         charged: Charged,
@@ -84,8 +83,11 @@ pub fn application_json(app: &ApplicationStatus) -> impl Serialize {
         user: &app.user,
         tenant: &app.tenant,
         mode: word(app.mode().as_str_name()),
-        state: state(app),
+        state: word(app.state().as_str_name()),
         priority: app.priority,
+        would_hold: app.would_hold,
+        escapes_enforcement: app.escapes_enforcement,
+        versions: Object(&["agent", "spark"], [&app.agent_version, &app.spark_version]),
         tasks: Object(&["pending", "running"], [app.pending_tasks, app.running_tasks]),
         executors: Object(
             &["wanted", "starting", "running", "leaving"],
@@ -131,7 +133,7 @@ fn as_tables(status: &GetStatusResponse) -> String {
             app.application_id.clone(),
             app.name.clone(),
             app.tenant.clone(),
-            state(app),
+            prose::state(app),
             tasks,
             wanted,
             starting,

@@ -16,8 +16,17 @@ use super::output::{self, Object};
 use crate::prose::date_and_time;
 
 const TABLE_ROWS: usize = 100;
-const PARTS: [&str; 8] =
-    ["total", "starting", "busy", "idle", "shuffle_pinned", "cache_pinned", "leaving", "borrowed"];
+const PARTS: [&str; 9] = [
+    "total",
+    "starting",
+    "busy",
+    "idle",
+    "shuffle_pinned",
+    "cache_pinned",
+    "leaving",
+    "borrowed",
+    "avoidable",
+];
 const MEASURES: [&str; 3] = ["executor_seconds", "core_seconds", "memory_gib_seconds"];
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -91,13 +100,13 @@ impl By {
 }
 
 /// In the order of [`MEASURES`] and [`PARTS`].
-fn figures(row: &UsageRow) -> [[f64; 8]; 3] {
+fn figures(row: &UsageRow) -> [[f64; 9]; 3] {
     [row.executors, row.cores, row.memory].map(|seconds| {
-        let Seconds { starting, busy, idle, shuffle_pinned, cache_pinned, leaving, borrowed } =
+        let Seconds { starting, busy, idle, shuffle_pinned, cache_pinned, leaving, borrowed, avoidable } =
             seconds.unwrap_or_default();
         let total =
             ((starting + busy + idle + shuffle_pinned + cache_pinned + leaving) * 1000.0).round() / 1000.0;
-        [total, starting, busy, idle, shuffle_pinned, cache_pinned, leaving, borrowed]
+        [total, starting, busy, idle, shuffle_pinned, cache_pinned, leaving, borrowed, avoidable]
     })
 }
 
@@ -122,7 +131,7 @@ fn print_json(by: By, usage: &GetUsageResponse) -> Result<()> {
         #[serde(flatten)]
         names: Object<'a, Vec<&'a str>>,
         #[serde(flatten)]
-        figures: Object<'a, [Object<'a, [f64; 8]>; 3]>,
+        figures: Object<'a, [Object<'a, [f64; 9]>; 3]>,
     }
     #[derive(Serialize)]
     struct Report<'a> {
@@ -141,14 +150,22 @@ fn print_json(by: By, usage: &GetUsageResponse) -> Result<()> {
     })
 }
 
+/// What was avoidable comes after all else, where a sheet that does not expect it ignores it.
+fn in_columns<T>(measures: &[[T; 9]; 3]) -> ([&[T]; 3], [&T; 3]) {
+    (measures.each_ref().map(|parts| &parts[..8]), measures.each_ref().map(|parts| &parts[8]))
+}
+
 fn print_csv(by: By, usage: &GetUsageResponse) -> Result<()> {
     let mut csv = csv::WriterBuilder::new().has_headers(false).from_writer(Vec::new());
     let measures = MEASURES.map(|measure| PARTS.map(|part| format!("{measure}_{part}")));
-    csv.serialize((by.columns(), measures))?;
+    csv.serialize((by.columns(), in_columns(&measures)))?;
     // A spreadsheet would run a name that starts like a formula.
     let as_text = |name: &str| if name.starts_with(['=', '+', '-', '@']) { "'".to_owned() } else { String::new() } + &output::printable(name);
     for row in &usage.rows {
-        csv.serialize((by.names(row).into_iter().map(as_text).collect::<Vec<_>>(), figures(row)))?;
+        csv.serialize((
+            by.names(row).into_iter().map(as_text).collect::<Vec<_>>(),
+            in_columns(&figures(row)),
+        ))?;
     }
     Ok(io::Write::write_all(&mut io::stdout(), &csv.into_inner()?)?)
 }

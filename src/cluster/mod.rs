@@ -8,6 +8,7 @@ pub mod external;
 mod in_image;
 pub mod kubernetes;
 mod names;
+pub mod noop;
 pub mod process;
 mod spec;
 pub mod warm;

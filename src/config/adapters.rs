@@ -21,6 +21,8 @@ pub enum AdapterKind {
     Docker,
     Kubernetes,
     External,
+    /// Pretends to launch, for load tests.
+    Noop,
     /// Attached drivers only.
     None,
 }
@@ -32,6 +34,7 @@ pub enum AdapterSettings {
     Docker(Box<Docker>),
     Kubernetes(Box<Kubernetes>),
     External(External),
+    Noop,
     None,
 }
 
@@ -134,6 +137,7 @@ impl AdapterSettings {
             AdapterKind::External => {
                 Self::External(cluster.external.take().context("[cluster.external] is missing")?)
             }
+            AdapterKind::Noop => Self::Noop,
             AdapterKind::None => Self::None,
         };
         let others = [
@@ -178,7 +182,7 @@ impl AdapterSettings {
                      network in the clear. Set cluster.external.ca, or cluster.external.allow_plaintext = true"
                 );
             }
-            Self::Process(_) | Self::None => {}
+            Self::Process(_) | Self::Noop | Self::None => {}
         }
         Ok(())
     }
@@ -187,7 +191,7 @@ impl AdapterSettings {
         match self {
             Self::Docker(docker) => docker.image.as_ref(),
             Self::Kubernetes(kubernetes) => kubernetes.image.as_ref(),
-            Self::Process(_) | Self::External(_) | Self::None => None,
+            Self::Process(_) | Self::External(_) | Self::Noop | Self::None => None,
         }
     }
 
@@ -195,7 +199,7 @@ impl AdapterSettings {
     pub fn default_concurrency(&self) -> usize {
         match self {
             Self::Docker(_) | Self::Kubernetes(_) => 16,
-            Self::Process(_) | Self::External(_) | Self::None => 128,
+            Self::Process(_) | Self::External(_) | Self::Noop | Self::None => 128,
         }
     }
 }

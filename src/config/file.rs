@@ -4,7 +4,7 @@ use std::num::{NonZeroU16, NonZeroU32};
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
-
+use apportion_engine::Enforcement;
 use config::{Environment, FileFormat};
 use serde::Deserialize;
 
@@ -18,6 +18,7 @@ pub struct File {
     pub server: Server,
     pub cluster: Cluster,
     pub tenants: Vec<Tenant>,
+    pub tenant_rules: Vec<super::rules::Rule>,
 }
 
 #[derive(Default, Deserialize)]
@@ -56,6 +57,9 @@ pub struct Tls {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Cluster {
+    pub name: Option<String>,
+    pub masters: Vec<String>,
+    pub mode: Option<Enforcement>,
     pub adapter: AdapterKind,
     pub max: Option<Quantities>,
     pub max_applications: Option<Number<u32>>,

@@ -2,8 +2,10 @@
 
 mod adapters;
 mod file;
+pub mod import;
 mod listen;
 mod placement;
+mod rules;
 mod service;
 mod tenant;
 mod values;
@@ -41,6 +43,8 @@ pub struct Config {
     pub concurrent_calls: usize,
     pub options: Options,
     pub tenants: Tenants,
+    pub rules: rules::TenantRules,
+    pub identity: rules::Identity,
     pub placements: Placements,
     /// In the order of `options.warm`.
     pub warm: Vec<WarmJvm>,
@@ -84,7 +88,7 @@ impl Config {
     }
 
     fn validate(file: file::File, without_file: bool) -> Result<Self> {
-        let file::File { server, mut cluster, tenants } = file;
+        let file::File { server, mut cluster, tenants, tenant_rules } = file;
         let adapter = AdapterSettings::take_from(&mut cluster)?;
         let max = match cluster.max {
             Some(max) => max.0,
@@ -93,6 +97,7 @@ impl Config {
         };
         let root = TenantSpec {
             max,
+            mode: cluster.mode,
             max_applications: cluster.max_applications.map(|count| count.0),
             grace_period: cluster.grace_period.map(|time| time.0),
             queue_timeout: cluster.queue_timeout.map(|time| time.0),
@@ -112,7 +117,10 @@ impl Config {
         let tenants = Tenants::new(root, specs.clone())?;
         ensure!(
             cluster.warm.is_empty()
-                || !matches!(adapter, AdapterSettings::External(_) | AdapterSettings::None),
+                || matches!(
+                    adapter,
+                    AdapterSettings::Process(_) | AdapterSettings::Docker(_) | AdapterSettings::Kubernetes(_)
+                ),
             "[[cluster.warm]] needs the process, docker or kubernetes adapter"
         );
         let pools = cluster.warm.into_iter().map(|table| table.validate(&tenants));
@@ -138,6 +146,8 @@ impl Config {
                 settle_time: cluster.settle_time.map_or(defaults.settle_time, |time| time.0),
                 warm: pools,
             },
+            rules: rules::TenantRules::new(tenant_rules, &tenants)?,
+            identity: rules::Identity { name: cluster.name, masters: cluster.masters },
             tenants,
             warm,
             placements: Placements::new(placements, &adapter)?,

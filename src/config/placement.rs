@@ -53,9 +53,7 @@ impl Placements {
     }
 
     pub fn allows_image(&self, tenant: &str, image: &str) -> bool {
-        let matches = |allowed: &String| {
-            allowed.strip_suffix('*').map_or(allowed == image, |prefix| image.starts_with(prefix))
-        };
+        let matches = |allowed: &String| super::rules::matches(allowed, image);
         is_image(image)
             && self.inherited(tenant, |rules| &rules.images).is_some_and(|images| images.iter().any(matches))
     }

@@ -1,7 +1,7 @@
 //! A `[[tenants]]` table as it is written.
 
 use apportion_engine::conf::{Ceilings, PolicyKind};
-use apportion_engine::{Order, TenantSpec};
+use apportion_engine::{Enforcement, Order, TenantSpec};
 use serde::Deserialize;
 
 use super::placement::Rules;
@@ -21,6 +21,7 @@ pub struct Tenant {
     max_applications: Option<Number<u32>>,
     user_max: Option<Quantities>,
     user_max_applications: Option<Number<u32>>,
+    mode: Option<Enforcement>,
     order: Option<Order>,
     policy: Option<PolicyKind>,
     preemptible: Option<bool>,
@@ -76,6 +77,7 @@ impl From<Tenant> for TenantSpec {
             max_applications: count(tenant.max_applications),
             user_max: tenant.user_max.map(|max| max.0),
             user_max_applications: count(tenant.user_max_applications),
+            mode: tenant.mode,
             order: tenant.order,
             policy: tenant.policy,
             preemptible: tenant.preemptible,

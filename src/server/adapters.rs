@@ -11,6 +11,7 @@ use apportion_proto::ExecutorCommand;
 use crate::cluster::docker::DockerAdapter;
 use crate::cluster::external::ExternalAdapter;
 use crate::cluster::kubernetes::{Footprint, KubernetesAdapter};
+use crate::cluster::noop::NoopAdapter;
 use crate::cluster::process::{Archives, Installation, ProcessAdapter};
 use crate::cluster::warm::{LOCALE, WarmPools};
 use crate::cluster::{Adapter, Template};
@@ -65,6 +66,7 @@ impl Adapters {
             }
             AdapterSettings::Kubernetes(_) => "Kubernetes".to_owned(),
             AdapterSettings::External(_) => "an external adapter".to_owned(),
+            AdapterSettings::Noop => "the noop adapter".to_owned(),
             AdapterSettings::None => "no adapter".to_owned(),
         };
         adapters.open(config, &Recovered::default()).await?;
@@ -114,6 +116,7 @@ impl Adapters {
     pub async fn open(&self, config: &Config, recovered: &Recovered) -> Result<Option<Containers>> {
         let adapter: Arc<dyn Adapter> = match config.adapter.clone() {
             AdapterSettings::None => return Ok(None),
+            AdapterSettings::Noop => Arc::new(NoopAdapter::open(recovered)),
             AdapterSettings::Process(mut settings) => {
                 if config.listen.grpc.ip().is_loopback() {
                     // Every driver is on this machine, so executors need not listen beyond it.

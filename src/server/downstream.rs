@@ -9,9 +9,11 @@ use apportion_proto::{self as proto, WaitReason};
 pub fn message(app: AppId, message: Message) -> Down {
     let numbers = |ids: Vec<ExecutorId>| ids.into_iter().map(|id| id.0).collect();
     match message {
-        Message::Welcome { default_parallelism } => {
-            Down::Welcome(proto::Welcome { application: app.0, default_parallelism })
-        }
+        Message::Welcome { default_parallelism } => Down::Welcome(proto::Welcome {
+            application: app.0,
+            default_parallelism,
+            version: crate::VERSION.to_owned(),
+        }),
         Message::Grant(grant) => Down::Grant(proto::Grant {
             generation: grant.generation,
             executors: grant.executors.into_iter().map(|(profile, count)| (profile.0, count)).collect(),
@@ -58,6 +60,7 @@ pub fn mode(mode: Mode) -> proto::Mode {
     match mode {
         Mode::Managed => proto::Mode::Managed,
         Mode::Attached => proto::Mode::Attached,
+        Mode::Observe => proto::Mode::Observe,
     }
 }
 

@@ -3,7 +3,7 @@
 mod adapters;
 mod admin;
 mod auth;
-mod downstream;
+pub mod downstream;
 mod grpc;
 mod http;
 mod leadership;
@@ -27,7 +27,7 @@ use anyhow::{Context, Result};
 use futures_util::future::try_join;
 use leadership::{Leadership, Role};
 use live_config::LiveConfig;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -53,8 +53,7 @@ pub async fn serve(
     let cannot_use = || format!("cannot open the database ({location})");
     let store = Arc::new(Store::open(&location).await.with_context(cannot_use)?);
     // All that can be wrong is found out now, and not by a standby at the moment that it is needed.
-    let (grpc, http) =
-        (bind("server.grpc", config.listen.grpc).await?, bind("server.http", config.listen.http).await?);
+    let (grpc, http) = (bind("server.grpc", config.listen.grpc)?, bind("server.http", config.listen.http)?);
     let adapters = Adapters::check(&config, home, &store).await?;
     if abandon_executors {
         store.abandon_other_site(&adapters.site).await?;
@@ -115,6 +114,14 @@ async fn reload_at(mut hangups: Signal, config: Arc<LiveConfig>) {
     }
 }
 
-async fn bind(key: &str, address: SocketAddr) -> Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} ({key})"))
+fn bind(key: &str, address: SocketAddr) -> Result<TcpListener> {
+    listen(address).with_context(|| format!("cannot listen on {address} ({key})"))
+}
+
+/// With as long a backlog as the system allows, since all drivers return at once after a restart.
+pub fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(u16::MAX.into())
 }

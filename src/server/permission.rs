@@ -24,6 +24,12 @@ pub enum Denied {
     Image { key: &'static str, image: String, tenant: String },
 }
 
+impl From<Denied> for tonic::Status {
+    fn from(denied: Denied) -> Self {
+        Self::permission_denied(denied.to_string())
+    }
+}
+
 /// Spark's own two are read too, so that an application from Kubernetes does not get another image in silence.
 const IMAGE_KEYS: [&str; 3] = [
     "spark.apportion.image",
@@ -42,16 +48,18 @@ pub fn authorize(
     if rights.role == Role::Viewer {
         return Err(Denied::Viewer);
     }
+    if !rights.gateway || who.user.is_empty() {
+        who.user.clone_from(&rights.user);
+    }
     if who.tenant.is_empty() {
-        who.tenant = if let [only] = rights.tenants.as_slice() { only } else { DEFAULT_TENANT }.to_owned();
+        let by_rule = config.rules.tenant_for(who, |tenant| caller.sight().covers(tenant));
+        let by_token = if let [only] = rights.tenants.as_slice() { only } else { DEFAULT_TENANT };
+        who.tenant = by_rule.unwrap_or(by_token).to_owned();
     }
     if !caller.sight().covers(&who.tenant) {
         return Err(Denied::OtherTenant { tenant: who.tenant.clone(), allowed: rights.tenants.join(", ") });
     }
     who.token.clone_from(&caller.id);
-    if !rights.gateway || who.user.is_empty() {
-        who.user.clone_from(&rights.user);
-    }
     if who.mode == Mode::Managed {
         template.placement = place(caller, config, who)?;
         who.namespace.clone_from(&template.placement.namespace);

@@ -120,7 +120,8 @@ fn running(now: Time, explanation: Explanation) -> (ExplainResponse, Story) {
 }
 
 fn finished(found: Finished) -> ExplainResponse {
-    let Registration { spark_id, name, user, tenant, mode, .. } = found.registration;
+    let Registration { spark_id, name, user, tenant, mode, spark_version, agent_version, .. } =
+        found.registration;
     let mut status = application(ApplicationStatus {
         id: found.id,
         spark_id,
@@ -128,6 +129,8 @@ fn finished(found: Finished) -> ExplainResponse {
         user,
         tenant,
         mode,
+        spark_version,
+        agent_version,
         ..Default::default()
     });
     status.set_state(ApplicationState::Ended);
@@ -158,9 +161,18 @@ fn executor(status: ExecutorStatus) -> proto::ExecutorStatus {
 
 fn usage_row(row: UsageRow) -> proto::UsageRow {
     let [executors, cores, memory] = row.seconds.map(|seconds| {
-        let [starting, busy, idle, shuffle_pinned, cache_pinned, leaving, borrowed] =
+        let [starting, busy, idle, shuffle_pinned, cache_pinned, leaving, borrowed, avoidable] =
             seconds.map(|seconds| (seconds * 1000.0).round() / 1000.0);
-        Some(proto::Seconds { starting, busy, idle, shuffle_pinned, cache_pinned, leaving, borrowed })
+        Some(proto::Seconds {
+            starting,
+            busy,
+            idle,
+            shuffle_pinned,
+            cache_pinned,
+            leaving,
+            borrowed,
+            avoidable,
+        })
     });
     proto::UsageRow {
         tenant: row.tenant,
@@ -201,6 +213,10 @@ pub fn application(status: ApplicationStatus) -> proto::ApplicationStatus {
         mode: downstream::mode(status.mode).into(),
         state: state.into(),
         priority: status.priority,
+        would_hold: status.would_hold,
+        escapes_enforcement: status.escapes_enforcement,
+        agent_version: status.agent_version,
+        spark_version: status.spark_version,
         pending_tasks: status.pending_tasks,
         running_tasks: status.running_tasks,
         wanted: status.wanted,

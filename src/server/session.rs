@@ -6,10 +6,13 @@ use std::sync::Arc;
 
 use apportion_engine::output::Message;
 use apportion_engine::reasons::EndReason;
+use apportion_engine::{Arrival, Enforcement};
 use apportion_proto::driver_service_server::DriverService;
 use apportion_proto::session_request::Message as Up;
 use apportion_proto::session_response::Message as Down;
-use apportion_proto::{Refusal, Resync, SessionRequest, SessionResponse};
+use apportion_proto::{
+    ConsultRequest, ConsultResponse, Mode, Refusal, Resync, SessionRequest, SessionResponse,
+};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -50,8 +53,22 @@ impl DriverService for Sessions {
             return Err(Malformed::HelloOutOfPlace.into());
         };
         let (mut registration, arrival, mut template) = upstream::hello(*hello)?;
-        permission::authorize(&caller, &self.config.get(), &mut registration, &mut template)
-            .map_err(|denied| Status::permission_denied(denied.to_string()))?;
+        if arrival != Arrival::Returning {
+            self.config
+                .get()
+                .identity
+                .check(&registration)
+                .map_err(|error| Status::aborted(error.to_string()))?;
+        } else if registration.tenant.is_empty() {
+            // It stays in the tenant that it began in, whatever the rules have become.
+            let key = registration.resume_key.clone();
+            registration.tenant = term
+                .coordinator
+                .with_engine(move |_, engine| engine.tenant_of(&key))
+                .await?
+                .unwrap_or_default();
+        }
+        permission::authorize(&caller, &self.config.get(), &mut registration, &mut template)?;
         if !template.command.driver_url.is_empty() {
             registration.warm_pools = term.warm.matching(&template);
         }
@@ -73,6 +90,18 @@ impl DriverService for Sessions {
             }
         };
         Ok(Response::new(stream))
+    }
+
+    async fn consult(&self, request: Request<ConsultRequest>) -> Result<Response<ConsultResponse>, Status> {
+        let (caller, config) = (Caller::of(&request)?, self.config.get());
+        let mut who = upstream::consultation(request.into_inner());
+        permission::authorize(&caller, &config, &mut who, &mut Default::default())?;
+        let observes =
+            who.conf.asks_to_be_observed().map_err(|error| Status::invalid_argument(error.to_string()))?
+                || config.tenants.get(&who.tenant).is_some_and(|tenant| tenant.mode == Enforcement::Observe);
+        Ok(Response::new(ConsultResponse {
+            mode: if observes { Mode::Observe } else { Mode::Attached }.into(),
+        }))
     }
 }
 

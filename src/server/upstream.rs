@@ -1,5 +1,7 @@
 //! From the protocol's messages to the engine's. This is the one place where a driver's input is checked.
 
+use std::collections::BTreeMap;
+
 use apportion_engine::conf::{ProfileRequest, SparkConf};
 use apportion_engine::model::{
     Block, Event, ExecutorState, Job, Outcome, ShuffleStage, Snapshot, Stage, StageState, Status, Task,
@@ -58,6 +60,7 @@ pub fn hello(hello: proto::Hello) -> Result<(Registration, Arrival, Template), M
         proto::Mode::Unspecified => return Err(Malformed::Missing("hello.mode")),
         proto::Mode::Managed => Mode::Managed,
         proto::Mode::Attached => Mode::Attached,
+        proto::Mode::Observe => Mode::Observe,
     };
     let command = hello.executor_command.unwrap_or_default();
     if mode == Mode::Managed && !hello.queue && command.driver_url.is_empty() {
@@ -70,7 +73,9 @@ pub fn hello(hello: proto::Hello) -> Result<(Registration, Arrival, Template), M
         user: short(&hello.user),
         tenant: short(&hello.tenant),
         mode,
-        conf: hello.conf.into_iter().filter(|(key, _)| SparkConf::is_relevant(key)).collect(),
+        conf: conf(hello.conf),
+        spark_version: short(&hello.spark_version),
+        agent_version: short(&hello.agent_version),
         remote_shuffle: hello.remote_shuffle,
         token: String::new(),
         namespace: None,
@@ -95,6 +100,16 @@ pub fn hello(hello: proto::Hello) -> Result<(Registration, Arrival, Template), M
         placement: Default::default(),
     };
     Ok((registration, arrival, template))
+}
+
+/// As much of a registration as says whose application it is.
+pub fn consultation(request: proto::ConsultRequest) -> Registration {
+    let (user, tenant) = (short(&request.user), short(&request.tenant));
+    Registration { user, tenant, mode: Mode::Attached, conf: conf(request.conf), ..Registration::default() }
+}
+
+fn conf(all: BTreeMap<String, String>) -> SparkConf {
+    all.into_iter().filter(|(key, _)| SparkConf::is_relevant(key)).collect()
 }
 
 fn short(text: &str) -> String {

@@ -5,14 +5,20 @@ use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+
+use super::{MASTER_PREFIX, PLUGIN_CLASS};
 
 /// spark-submit's options that take no value. All others take one.
 const SWITCHES: [&str; 8] =
     ["--help", "-h", "--supervise", "--usage-error", "--verbose", "-v", "--version", "--load-spark-defaults"];
 
 /// Options that stand for a setting, and win over any other way of setting it.
-const SHORTHANDS: [(&str, &str); 9] = [
+const SHORTHANDS: [(&str, &str); 13] = [
+    ("--driver-cores", "spark.driver.cores"),
+    ("--driver-memory", "spark.driver.memory"),
+    ("--jars", "spark.jars"),
+    ("--queue", "spark.yarn.queue"),
     ("--proxy-user", "spark.apportion.user"),
     ("--master", "spark.master"),
     ("--deploy-mode", "spark.submit.deployMode"),
@@ -28,6 +34,8 @@ pub struct Submission {
     arguments: Vec<OsString>,
     /// Where the application's file stands. What follows it belongs to the application.
     options_end: usize,
+    /// It asks for help or a version, or about an earlier submission, and starts no driver.
+    is_query: bool,
     /// The settings that spark-submit will arrive at.
     pub conf: BTreeMap<String, String>,
 }
@@ -52,7 +60,8 @@ impl Submission {
         }
         options.iter().for_each(|(option, value)| conf.extend(setting(option, value, false)));
         options.iter().for_each(|(option, value)| conf.extend(setting(option, value, true)));
-        Ok(Self { arguments, options_end, conf })
+        let is_query = values(&["--help", "-h", "--version", "--kill", "--status"]).next().is_some();
+        Ok(Self { arguments, options_end, is_query, conf })
     }
 
     /// The application's own file.
@@ -62,6 +71,29 @@ impl Submission {
 
     pub fn get(&self, key: &str) -> Option<&str> {
         self.conf.get(key).map(|value| value.trim()).filter(|value| !value.is_empty())
+    }
+
+    pub fn is_in_cluster_mode(&self) -> bool {
+        self.get("spark.submit.deployMode") == Some("cluster")
+    }
+
+    pub fn is_managed(&self) -> bool {
+        self.get("spark.master").is_some_and(|master| master.starts_with(MASTER_PREFIX))
+    }
+
+    pub fn is_observed(&self) -> bool {
+        self.get("spark.apportion.mode").is_some_and(|mode| mode.eq_ignore_ascii_case("observe"))
+    }
+
+    pub fn lists_plugin(&self) -> bool {
+        self.get("spark.plugins")
+            .is_some_and(|all| all.split(',').any(|plugin| plugin.trim() == PLUGIN_CLASS))
+    }
+
+    pub fn needs_admission(&self) -> bool {
+        let is_local =
+            self.get("spark.master").is_none_or(|master| master == "local" || master.starts_with("local["));
+        (self.is_managed() || self.lists_plugin()) && !is_local && !self.is_observed() && !self.is_query
     }
 
     /// Adds an option after the user's, where it wins.
@@ -115,6 +147,12 @@ fn options(arguments: &[OsString]) -> (Vec<(String, String)>, usize) {
 
 fn read_properties(file: &Path) -> Result<BTreeMap<String, String>> {
     let (bytes, mut properties) = (fs::read(file)?, BTreeMap::new());
+    let (encoding, mark) = encoding_rs::Encoding::for_bom(&bytes).unwrap_or((encoding_rs::UTF_8, 0));
+    ensure!(
+        mark == 0
+            || (encoding == encoding_rs::UTF_8 && !bytes[mark..].trim_ascii_start().starts_with(b"spark.")),
+        "it begins with a byte-order mark, for which Spark would ignore settings: save it as UTF-8 without one"
+    );
     let mut reader = java_properties::PropertiesIter::new_with_encoding(bytes.as_slice(), encoding_rs::UTF_8);
     reader.read_into(|key, value| drop(properties.insert(key, value)))?;
     Ok(properties)
@@ -141,6 +179,16 @@ mod tests {
             parse("--master=local --conf spark.master=k8s://a job.py", defaults).get("spark.master"),
             Some("local")
         );
+    }
+
+    #[test]
+    fn a_byte_order_mark_is_named_if_it_hides_a_setting_from_spark() {
+        assert_eq!(parse("job.py", "\u{feff}# Ours\r\nspark.master yarn").get("spark.master"), Some("yarn"));
+        for bytes in ["\u{feff}spark.master yarn".as_bytes(), b"\xff\xfe#\0"] {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            fs::write(&file, bytes).unwrap();
+            assert!(read_properties(file.path()).unwrap_err().to_string().contains("byte-order mark"));
+        }
     }
 
     #[test]

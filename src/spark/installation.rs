@@ -12,7 +12,7 @@ pub struct Installation {
     pub home: PathBuf,
     /// Scala's and Spark's, such as `2.13-4.0.1`.
     pub version: String,
-    pub submit: PathBuf,
+    submit: PathBuf,
 }
 
 impl Installation {
@@ -21,7 +21,10 @@ impl Installation {
         let (home, submit) = match variable("SPARK_HOME") {
             Some(home) => (PathBuf::from(&home), Path::new(&home).join("bin/spark-submit")),
             None => {
-                let submit = which::which("spark-submit").ok();
+                // pip installs both in one folder, which need not be on the path.
+                let beside = std::env::current_exe()?.with_file_name("spark-submit");
+                let on_path = which::which_all("spark-submit").into_iter().flatten();
+                let submit = on_path.chain([beside]).find(|one| one.exists() && !is_wrapper(one));
                 let submit = submit.context("no Spark found: set SPARK_HOME, or put spark-submit on PATH (`pip install pyspark` does)")?;
                 (home_of(&submit)?, submit)
             }
@@ -30,6 +33,17 @@ impl Installation {
         let version = version
             .with_context(|| format!("{} has no jars/spark-core_*.jar: check SPARK_HOME", home.display()))?;
         Ok(Self { home, version, submit })
+    }
+
+    pub fn submit_command(&self) -> Command {
+        let mut command = Command::new(&self.submit);
+        if is_wrapper(&self.submit) {
+            // This is all that Spark's own script does.
+            command = Command::new(self.home.join("bin/spark-class"));
+            command.arg("org.apache.spark.deploy.SparkSubmit").env("PYTHONHASHSEED", "0");
+        }
+        command.env("SPARK_HOME", &self.home);
+        command
     }
 
     /// Java's, as Spark finds it: `JAVA_HOME`, or else the `java` on `PATH`.
@@ -44,6 +58,11 @@ impl Installation {
             .map_or_else(|| self.home.join("conf"), PathBuf::from)
             .join("spark-defaults.conf")
     }
+}
+
+/// Some launchers run nothing but `spark-submit`, so that may be a link to our stand-in for it.
+fn is_wrapper(submit: &Path) -> bool {
+    submit.canonicalize().is_ok_and(|target| target.ends_with("apportion-spark-submit"))
 }
 
 fn version_in(home: &Path) -> Option<String> {

@@ -1,5 +1,6 @@
 //! The plugin jar: the embedded Java sources, compiled against the user's Spark, with the agent inside.
 
+use std::env::consts::{ARCH, OS};
 use std::fs::{self, File};
 use std::io::{self, BufWriter};
 use std::os::unix::fs::MetadataExt;
@@ -27,6 +28,11 @@ pub fn agent_program() -> Result<PathBuf> {
 /// Builds the jar unless it is cached. Any number of processes may call this at once.
 pub fn plugin_jar(spark: &Installation, home: &Home) -> Result<PathBuf> {
     let agent = agent_program()?;
+    // Where the wheel puts its own.
+    let ready = agent.with_file_name(format!("../share/apportion/apportion-spark-{}.jar", crate::VERSION));
+    if let Ok(ready) = ready.canonicalize() {
+        return Ok(ready);
+    }
     let agent_file = fs::metadata(&agent)
         .with_context(|| format!("{} must be installed beside apportion", agent.display()))?;
     let mut hash = Sha256::new();
@@ -111,5 +117,6 @@ fn pack(classes: &Path, agent: &Path, jar: &Path) -> Result<()> {
         add(&package.join(class.file_name()), &mut File::open(class.path())?)?;
     }
     add(&package.join(AGENT), &mut File::open(agent)?)?;
+    add(&package.join("agent-platform"), &mut format!("{OS} {ARCH}").as_bytes())?;
     Ok(zip.finish()?.into_inner()?.sync_all()?)
 }

@@ -2,6 +2,7 @@
 //!
 //! It holds only what cannot be rebuilt. Task events never reach it.
 
+mod backup;
 mod commit;
 mod history;
 mod lease;
@@ -18,6 +19,7 @@ use std::time::Duration;
 use apportion_engine::output::Record;
 use apportion_engine::{Recovered, Time};
 use async_trait::async_trait;
+pub use backup::copy_sqlite;
 pub use history::Finished;
 pub use lease::{Epoch, Heartbeat};
 use sqlx::any::AnyPoolOptions;
@@ -29,6 +31,12 @@ pub use usage::{Grouping, UsageRow};
 
 static SQLITE_MIGRATIONS: Migrator = sqlx::migrate!("migrations/sqlite");
 static POSTGRES_MIGRATIONS: Migrator = sqlx::migrate!("migrations/postgres");
+
+/// A leader that freezes inside a transaction would keep its standby waiting for the row's lock.
+const NEVER_IDLE: &str = "SET idle_in_transaction_session_timeout = '2s'";
+/// A commit finds every row by its key. PostgreSQL would keep plans that it made while the tables were small.
+const BY_KEY_ONLY: &str =
+    "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off";
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -78,6 +86,7 @@ pub struct Store {
     pool: AnyPool,
     /// Of its own, so that no report keeps a commit waiting.
     reports: AnyPool,
+    commits: AnyPool,
     cluster_id: String,
     migrations: &'static Migrator,
     /// Held for SQLite, which has one coordinator at a time.
@@ -137,7 +146,7 @@ impl Journal for Store {
     }
 
     async fn commit(&self, epoch: Epoch, number: i64, records: &[(Time, Record)]) -> Result<(), StoreError> {
-        commit::commit(&self.pool, epoch, number, records).await
+        commit::commit(&self.commits, self.is_shared(), epoch, number, records).await
     }
 }
 
@@ -147,11 +156,8 @@ impl Store {
         let options = AnyPoolOptions::new().max_connections(4).acquire_timeout(Duration::from_secs(5));
         let (pool, migrations, lock) = match location {
             Location::Postgres(url) => {
-                // A leader that freezes inside a transaction would keep its standby waiting for the row's lock.
                 let options = options.after_connect(|connection, _| {
-                    Box::pin(async move {
-                        connection.execute("SET idle_in_transaction_session_timeout = '2s'").await.map(drop)
-                    })
+                    Box::pin(async move { connection.execute(NEVER_IDLE).await.map(drop) })
                 });
                 (options.connect(url).await?, &POSTGRES_MIGRATIONS, None)
             }
@@ -181,7 +187,19 @@ impl Store {
             .await?;
         let cluster_id = sqlx::query_scalar("SELECT id FROM cluster").fetch_one(&pool).await?;
         let reports = pool.options().clone().connect_lazy_with((*pool.connect_options()).clone());
-        Ok(Self { pool, reports, cluster_id, migrations, lock })
+        let commits = match location {
+            Location::Sqlite(_) => pool.clone(),
+            Location::Postgres(_) => {
+                let options = pool.options().clone().after_connect(|connection, _| {
+                    Box::pin(async move {
+                        connection.execute(NEVER_IDLE).await?;
+                        connection.execute(BY_KEY_ONLY).await.map(drop)
+                    })
+                });
+                options.connect_lazy_with((*pool.connect_options()).clone())
+            }
+        };
+        Ok(Self { pool, reports, commits, cluster_id, migrations, lock })
     }
 
     pub fn cluster_id(&self) -> &str {
@@ -197,6 +215,7 @@ impl Store {
 
     pub async fn close(&self) {
         self.reports.close().await;
+        self.commits.close().await;
         self.pool.close().await;
     }
 }

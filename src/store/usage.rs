@@ -24,8 +24,8 @@ pub struct UsageRow {
     pub app: AppId,
     pub spark_id: String,
     pub name: String,
-    /// Of executors, cores and GiB of memory: each activity, and then what was borrowed.
-    pub seconds: [[f64; 7]; 3],
+    /// Of executors, cores and GiB of memory: each activity, what was borrowed, and what was avoidable.
+    pub seconds: [[f64; 8]; 3],
 }
 
 struct Totals {
@@ -34,7 +34,7 @@ struct Totals {
 }
 
 impl Totals {
-    fn add(&mut self, mut who: UsageRow, cores: f64, memory_mib: f64, millis: [f64; 7]) {
+    fn add(&mut self, mut who: UsageRow, cores: f64, memory_mib: f64, millis: [f64; 8]) {
         match self.by {
             Grouping::Tenant => who = UsageRow { tenant: who.tenant, ..UsageRow::default() },
             Grouping::User => who = UsageRow { user: who.user, ..UsageRow::default() },
@@ -67,7 +67,8 @@ impl Store {
         } else {
             ("CAST(0 AS BIGINT)", "")
         };
-        let sums = ["starting", "busy", "idle", "holds_shuffle", "holds_cache", "leaving", "borrowed"];
+        let sums =
+            ["starting", "busy", "idle", "holds_shuffle", "holds_cache", "leaving", "borrowed", "avoidable"];
         let sums = sums.map(|column| format!("CAST(SUM({column}) AS BIGINT) AS {column}")).join(", ");
         let select = format!(
             "SELECT COALESCE(spark_id, ''), COALESCE(name, ''), sums.* FROM (\
@@ -90,7 +91,7 @@ impl Store {
                 app,
                 ..UsageRow::default()
             };
-            let mut millis = [0.0; 7];
+            let mut millis = [0.0; 8];
             for (at, millis) in (7..).zip(&mut millis) {
                 *millis = number(at)? as f64;
             }
@@ -121,8 +122,9 @@ impl Store {
                     app: AppId(id.cast_unsigned()),
                     ..UsageRow::default()
                 };
+                let parts = [total * reading.borrowed, f64::from(reading.avoidable) * passed];
                 let millis =
-                    std::array::from_fn(|at| each.get(at).copied().unwrap_or(total * reading.borrowed));
+                    std::array::from_fn(|at| each.get(at).copied().unwrap_or_else(|| parts[at - each.len()]));
                 totals.add(who, shape.cores.into(), shape.memory_mib as f64, millis);
             }
         }

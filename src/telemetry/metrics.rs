@@ -64,7 +64,7 @@ impl Census {
             census.add(
                 "missing.executors",
                 labels(None),
-                app.wanted.saturating_sub(app.starting + app.running).into(),
+                app.would_hold.map_or(app.wanted.saturating_sub(app.starting + app.running), |_| 0).into(),
             );
             if let Some(wait) = &app.wait {
                 census.add("waiting", labels(Some(("reason", word(wait.reason().as_str_name())))), 1);

@@ -154,7 +154,10 @@ impl Traces {
                     trace.end(tracer, now);
                 }
             }
-            Milestone::Wants { .. } | Milestone::Lost(..) => {}
+            Milestone::Wants { .. }
+            | Milestone::Lost(..)
+            | Milestone::WouldGrant { .. }
+            | Milestone::WouldRelease(_) => {}
         }
     }
 

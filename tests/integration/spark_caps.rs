@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 
 use crate::support::spark::{Mode, Spark, jobs};
-use crate::support::{assert_contains, processes_in, signal, wait_until};
+use crate::support::{assert_contains, processes_in, signal, wait_for, wait_until};
 
 #[test]
 fn a_managed_job_keeps_to_its_tenants_max() {
@@ -131,4 +131,24 @@ fn a_job_outlives_its_coordinator_its_agent_and_an_evicted_executor() {
     let log = job.succeed();
     assert_eq!(job.reported("tasks_finished"), 2);
     assert_eq!(log.events("ExecutorAdded").count(), 3);
+}
+
+#[test]
+fn a_snapshot_knows_of_a_stage_whose_tasks_have_all_started() {
+    for (version, scheduler) in [(3, "FIFO"), (4, "FAIR")] {
+        let Some(spark) = Spark::find(version, Mode::Managed) else { return };
+        let mut cluster = spark.cluster("");
+        let settings = format!("spark.executor.cores=2 spark.scheduler.mode={scheduler}");
+        let mut job = cluster.submit("job", &settings, "busy");
+        job.reported("busy");
+        // A new coordinator has nothing but the snapshot to go by.
+        cluster.service.stop(Signal::KILL);
+        cluster.service.start_again();
+        let tasks = wait_for("it hears of tasks", || {
+            let tasks = &cluster.service.status()["applications"][0]["tasks"];
+            Some(["running", "pending"].map(|state| tasks[state].as_u64().unwrap()))
+                .filter(|tasks| *tasks != [0, 0])
+        });
+        assert_eq!(tasks, [2, 0]);
+    }
 }

@@ -51,7 +51,8 @@ fn gone(executor: u32) -> Record {
     Record::Gone(container(executor), Exit::new(ExitCause::Failed, "a log with a \0 in it"))
 }
 
-const READING: Reading = Reading { at: Time(5), executors: ByActivity([0, 2, 0, 0, 0, 0]), borrowed: 0.5 };
+const READING: Reading =
+    Reading { at: Time(5), executors: ByActivity([0, 2, 0, 0, 0, 0]), borrowed: 0.5, avoidable: 0 };
 const HOUR: u64 = 3_600_000;
 
 fn used(hour: u64) -> Record {
@@ -63,6 +64,7 @@ fn used(hour: u64) -> Record {
         period,
         millis,
         borrowed_millis: 7,
+        avoidable_millis: 0,
         reading: READING,
     }))
 }

@@ -219,5 +219,7 @@ fn grpcurl_works_by_reflection_and_buf_accepts_the_protocol() {
     ]));
     assert_eq!(serde_json::from_str::<Value>(&status).unwrap()["cluster"]["max"]["executors"], "1");
 
-    run(Command::new(buf).arg("lint").current_dir(in_repository("proto")));
+    for check in ["lint", "breaking --against ../tests/released-protocol.binpb"] {
+        run(Command::new(&buf).args(check.split(' ')).current_dir(in_repository("proto")));
+    }
 }

@@ -235,6 +235,20 @@ def sleep_when_told():
             report(**{name: time.perf_counter() - start})
 
 
+def tasks_that_end_when_told(count):
+    """One ends for each line. A last line starts a second job."""
+    count, inbox = int(count), os.environ["JOB_INPUT"]
+
+    def task(number):
+        while os.path.getsize(inbox) <= number:
+            time.sleep(0.05)
+
+    with SparkContext() as sc:
+        sc.parallelize(range(count), count).foreach(task)
+        told(count + 1)
+        sum_squares(sc, 2)
+
+
 def one_wide_stage():
     with SparkContext() as sc:
         sc.parallelize([2] * 30, 30).foreach(time.sleep)

@@ -1,4 +1,4 @@
-"""Writes a shuffle, and reads it slowly again and again until the file JOB_INPUT has something in it."""
+"""Writes a shuffle, and reads it slowly again and again while the file JOB_INPUT is empty."""
 
 import operator
 import os
@@ -10,6 +10,6 @@ with SparkContext() as sc:
     pairs = sc.parallelize(range(8), 8).flatMap(lambda _: time.sleep(4) or [(n, 1) for n in range(1000)])
     sums = pairs.reduceByKey(operator.add, 8).values().mapPartitions(lambda values: time.sleep(1) or values)
     totals = {sums.sum()}
-    while not os.path.getsize(os.environ["JOB_INPUT"]):
+    while "JOB_INPUT" in os.environ and not os.path.getsize(os.environ["JOB_INPUT"]):
         totals.add(sums.sum())
     print("REPORT total", *totals)

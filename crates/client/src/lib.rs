@@ -7,4 +7,4 @@ mod coordinator;
 mod session;
 
 pub use coordinator::{Bearer, Channel, ConnectError, Coordinator, Tls};
-pub use session::{SessionError, SessionOptions, run_session};
+pub use session::{News, SessionError, SessionOptions, consult, run_session, run_session_with_news};

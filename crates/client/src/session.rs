@@ -5,7 +5,9 @@ use std::time::Duration;
 use apportion_proto::driver_service_client::DriverServiceClient;
 use apportion_proto::session_request::Message as Up;
 use apportion_proto::session_response::Message as Down;
-use apportion_proto::{Goodbye, Hello, MAX_MESSAGE_BYTES, SessionRequest, SessionResponse};
+use apportion_proto::{
+    ConsultRequest, Goodbye, Hello, MAX_MESSAGE_BYTES, Mode, SessionRequest, SessionResponse,
+};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_stream::wrappers::ReceiverStream;
@@ -58,11 +60,49 @@ pub async fn run_session(
     up: mpsc::Receiver<Up>,
     down: mpsc::Sender<Down>,
 ) -> Result<(), SessionError> {
+    let (news, mut heard) = mpsc::channel(1);
+    let pass_on = async move {
+        while let Some(news) = heard.recv().await {
+            if let News::Said(message) = news {
+                // A driver that has stopped listening is about to close `up`.
+                let _ = down.send(message).await;
+            }
+        }
+    };
+    tokio::join!(run_session_with_news(coordinator, hello, options, up, news), pass_on).0
+}
+
+pub enum News {
+    Said(Down),
+    /// The stream has broken, or a try to open one has failed, and why. The next thing said is a welcome.
+    Away(String),
+}
+
+/// The same as [`run_session`], for a driver that does something about an absent coordinator.
+pub async fn run_session_with_news(
+    coordinator: Coordinator,
+    mut hello: Hello,
+    options: SessionOptions,
+    up: mpsc::Receiver<Up>,
+    down: mpsc::Sender<News>,
+) -> Result<(), SessionError> {
+    hello.agent_version = env!("CARGO_PKG_VERSION").to_owned();
     let give_up_at = (!hello.returning).then(|| after(options.connect_timeout));
     let last_failure = coordinator.unreachable("it did not answer in time");
     Session { coordinator, hello, options, up, down, give_up_at, driver_ended: false, last_failure }
         .run()
         .await
+}
+
+/// Asks once in which mode an application with a master of its own is to start.
+pub async fn consult(coordinator: &Coordinator, hello: &Hello) -> Result<Mode, SessionError> {
+    let request =
+        ConsultRequest { user: hello.user.clone(), tenant: hello.tenant.clone(), conf: hello.conf.clone() };
+    match DriverServiceClient::new(coordinator.connect().await?).consult(request).await {
+        Ok(answer) => Ok(answer.get_ref().mode()),
+        Err(status) if status.code() == Code::Unimplemented => Ok(Mode::Attached),
+        Err(status) => Err(classify(coordinator, &status)),
+    }
 }
 
 fn after(wait: Duration) -> Instant {
@@ -74,7 +114,7 @@ struct Session {
     hello: Hello,
     options: SessionOptions,
     up: mpsc::Receiver<Up>,
-    down: mpsc::Sender<Down>,
+    down: mpsc::Sender<News>,
     give_up_at: Option<Instant>,
     driver_ended: bool,
     last_failure: ConnectError,
@@ -105,6 +145,7 @@ impl Session {
                 Err(SessionError::Refused(_)) if self.driver_ended => return Ok(()),
                 outcome => return outcome,
             }
+            let _ = self.down.send(News::Away(self.last_failure.to_string())).await;
             if pause.is_zero() && self.hello.returning {
                 tracing::warn!("{}. The application keeps its executors; reconnecting", self.last_failure);
             }
@@ -153,8 +194,7 @@ impl Session {
             let mut message = welcome;
             loop {
                 admitted |= matches!(message, Down::Admission(_));
-                // A driver that has stopped listening is about to close `up`.
-                let _ = down.send(message).await;
+                let _ = down.send(News::Said(message)).await;
                 message = match receive(&coordinator, &mut responses).await {
                     Ok(Some(message)) => message,
                     Ok(None) => return Ok(()),

@@ -30,5 +30,5 @@ pub use engine::{Engine, Options, Recovered, RecoveredApplication, RecoveredCont
 pub use ids::*;
 pub use registration::{Arrival, Mode, Registration};
 pub use resources::{Amounts, Shape};
-pub use tenants::{Order, Tenant, TenantError, TenantSpec, Tenants, path_up};
+pub use tenants::{Enforcement, Order, Tenant, TenantError, TenantSpec, Tenants, path_up};
 pub use time::{Millis, Time};

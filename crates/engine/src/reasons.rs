@@ -135,6 +135,10 @@ pub enum Refusal {
          Set spark.master to your own cluster"
     )]
     NoAdapter,
+    #[error(
+        "spark.apportion.mode is observe, which needs a master of the application's own: set spark.master to your cluster"
+    )]
+    NothingToObserve,
     #[error("the token has {0} applications already, which is server.limits.applications_per_token")]
     TooManyForToken(u32),
     #[error("the coordinator has ended this application, so its driver cannot return")]

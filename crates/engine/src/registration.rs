@@ -12,6 +12,8 @@ pub enum Mode {
     Managed,
     /// The application's own cluster manager does, up to a total that the coordinator grants.
     Attached,
+    /// The same, up to whatever Spark's own allocator asks for. The coordinator only counts.
+    Observe,
 }
 
 /// What a driver says of itself when it connects. All of it is stored, so it holds no secret.
@@ -28,6 +30,9 @@ pub struct Registration {
     pub conf: SparkConf,
     /// Shuffle files go to storage that outlives the executors.
     pub remote_shuffle: bool,
+    /// Empty if its driver does not say.
+    pub spark_version: String,
+    pub agent_version: String,
     /// The id of the token that it came with.
     pub token: String,
     /// Where the operator has its containers put. It is stored so that they are found whatever the configuration becomes.

@@ -37,6 +37,12 @@ pub struct ApplicationStatus {
     pub user: String,
     pub tenant: String,
     pub mode: Mode,
+    pub spark_version: String,
+    pub agent_version: String,
+    /// In observe mode: how many executors it would have if it were attached.
+    pub would_hold: Option<u32>,
+    /// It is in observe mode, and its tenant is not.
+    pub escapes_enforcement: bool,
     pub priority: i32,
     pub state: State,
     pub pending_tasks: u64,

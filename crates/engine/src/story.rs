@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::ids::{ExecutorId, ProfileId};
 use crate::output::ReleaseMode;
 use crate::reasons::{Exit, ReleaseCause, Wait};
+use crate::registration::Mode;
 use crate::time::Time;
 use crate::units::{count, numbered};
 use crate::usage::Activity;
@@ -32,6 +33,12 @@ pub enum Milestone {
         profile: ProfileId,
         executors: u32,
     },
+    /// These two are of an application in observe mode.
+    WouldGrant {
+        profile: ProfileId,
+        executors: u32,
+    },
+    WouldRelease(Vec<ExecutorId>),
     Waits(Wait),
     Launched {
         profile: ProfileId,
@@ -70,6 +77,12 @@ impl Milestone {
             Self::Granted { profile, executors } => {
                 format!("is granted {}{} in all", count(executors, "executor"), of(profile))
             }
+            Self::WouldGrant { profile, executors } => {
+                format!("would be granted {}{} in all", count(executors, "executor"), of(profile))
+            }
+            Self::WouldRelease(ref executors) => {
+                format!("would give up {}: {}", these(executors), ReleaseCause::Idle)
+            }
             Self::Waits(ref wait) => format!("waits because {wait}"),
             Self::Releasing(ref executors, cause) => format!("gives up {}: {cause}", these(executors)),
             Self::Asked(ref executors, ReleaseMode::Kill) => {
@@ -106,11 +119,13 @@ pub struct Story {
 }
 
 impl Story {
-    pub(crate) fn tell(&mut self, at: Time, milestone: &Milestone) {
+    pub(crate) fn tell(&mut self, at: Time, milestone: &Milestone, mode: Mode) {
         if let Some(text) = milestone.describe() {
             // Of a run of these only the first and last are kept, or a capped application would tell nothing else.
+            // An observed one keeps them all, to be compared with Spark's own.
             let is_want = |text: &String| text.starts_with("wants ");
             if is_want(&text)
+                && mode != Mode::Observe
                 && self.decisions.iter().rev().take(2).filter(|last| is_want(&last.1)).count() == 2
             {
                 self.decisions.pop_back();

@@ -21,6 +21,15 @@ pub enum Order {
     Fifo,
 }
 
+/// What becomes of a tenant's new applications that have a master of their own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Enforcement {
+    #[default]
+    Enforce,
+    Observe,
+}
+
 /// One tenant as it is written. docs/tenants.md describes each field.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TenantSpec {
@@ -34,6 +43,7 @@ pub struct TenantSpec {
     // A tenant that leaves out any of the rest takes its parent's.
     pub user_max: Option<Amounts>,
     pub user_max_applications: Option<u32>,
+    pub mode: Option<Enforcement>,
     pub order: Option<Order>,
     pub policy: Option<PolicyKind>,
     pub preemptible: Option<bool>,
@@ -48,6 +58,7 @@ pub struct Tenant {
     pub spec: TenantSpec,
     pub user_max: Amounts,
     pub user_max_applications: Option<u32>,
+    pub mode: Enforcement,
     pub order: Order,
     pub policy: PolicyKind,
     pub preemptible: bool,
@@ -66,6 +77,7 @@ impl Tenant {
             user_max_applications: spec
                 .user_max_applications
                 .or(parent.and_then(|p| p.user_max_applications)),
+            mode: spec.mode.or(parent.map(|p| p.mode)).unwrap_or_default(),
             order: spec.order.or(parent.map(|p| p.order)).unwrap_or_default(),
             policy: spec.policy.or(parent.map(|p| p.policy)).unwrap_or_default(),
             preemptible: spec.preemptible.unwrap_or(true) && parent.is_none_or(|p| p.preemptible),

@@ -52,6 +52,8 @@ pub struct Usage {
     pub millis: ByActivity<u64>,
     /// The part of all that which its tenant held beyond its guarantee.
     pub borrowed_millis: u64,
+    /// In observe mode, the part that the application would not have had if it were attached.
+    pub avoidable_millis: u64,
     /// Where the meter stands after this. A new coordinator goes on from there.
     pub reading: Reading,
 }
@@ -62,4 +64,6 @@ pub struct Reading {
     pub executors: ByActivity<u32>,
     /// The fraction of them that was borrowed.
     pub borrowed: f64,
+    #[serde(default)]
+    pub avoidable: u32,
 }

@@ -168,8 +168,7 @@ impl Reader {
             }
             b"EnvironmentUpdate" => {
                 let properties = from_slice::<events::Environment>(line)?.properties.into_iter();
-                let relevant =
-                    properties.filter(|(key, _)| SparkConf::is_relevant(key) || key == "spark.yarn.queue");
+                let relevant = properties.filter(|(key, _)| SparkConf::is_relevant(key));
                 self.recording.conf = relevant.filter_map(|(key, value)| Some((key, value?))).collect();
             }
             b"ApplicationStart" => {

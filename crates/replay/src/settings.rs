@@ -26,9 +26,11 @@ impl Settings {
         let mut conf = recording.conf.clone();
         let is_allocation = |key: &str| key.starts_with(DYNAMIC) || key == "spark.executor.instances";
         // Only executors are counted, so the driver is not charged.
-        conf.retain(|key, _| {
-            key != "spark.submit.deployMode" && !(self.spark_defaults && is_allocation(key))
-        });
+        let is_about_driver = |key: &str| {
+            ["spark.submit.deployMode", "spark.kubernetes.submitInDriver", "spark.apportion.mode"]
+                .contains(&key)
+        };
+        conf.retain(|key, _| !(is_about_driver(key) || (self.spark_defaults && is_allocation(key))));
         let mut conf: SparkConf = conf.into_iter().collect();
         conf.set("spark.dynamicAllocation.enabled", "true");
         conf.set("spark.executor.cores", &recording.cores.max(1).to_string());

@@ -143,7 +143,7 @@ impl Options {
                 Settings { spark_defaults: self.spark_defaults, max: self.max_executors, overrides };
             let submissions = logs.iter().map(|(log, recording)| {
                 let conf = settings.conf(recording);
-                let named = ["spark.apportion.tenant", "spark.yarn.queue"].map(|key| conf.get(key));
+                let named = [conf.get("spark.apportion.tenant"), conf.queue()];
                 let tenant = tenant_of(&cluster.tenants, &log.path, named);
                 Submission { recording, tenant, conf, arrives: Millis(recording.start - first) }
             });

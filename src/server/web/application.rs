@@ -3,7 +3,7 @@
 use apportion_engine::Time;
 use apportion_engine::story::{Sample, Story};
 use apportion_engine::usage::Activity;
-use apportion_proto::{ApplicationStatus, Decision};
+use apportion_proto::{ApplicationStatus, Decision, Mode};
 use askama::Template;
 use axum::extract::Path;
 use axum::response::Html;
@@ -61,7 +61,9 @@ pub async fn show(Viewer { term, sight }: Viewer, Path(key): Path<String>) -> Re
         2 * u64::from(most_granted.unwrap_or(0)).max(2),
         &[
             ("running", "area busy", |sample| sample.running.into()),
-            ("granted", "line colour-1", |sample| sample.granted.into()),
+            (if app.mode() == Mode::Observe { "would have" } else { "granted" }, "line colour-1", |sample| {
+                sample.granted.into()
+            }),
             ("wanted", "line cap", |sample| sample.wanted.into()),
         ],
     );

@@ -11,7 +11,9 @@ use apportion_proto::driver_service_server::{DriverService, DriverServiceServer}
 use apportion_proto::event::Kind;
 use apportion_proto::session_request::Message as Up;
 use apportion_proto::session_response::Message as Down;
-use apportion_proto::{Release, ReleaseMode, SessionRequest, SessionResponse};
+use apportion_proto::{
+    ConsultRequest, ConsultResponse, Release, ReleaseMode, SessionRequest, SessionResponse,
+};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -54,6 +56,10 @@ struct Relay {
 #[tonic::async_trait]
 impl DriverService for Relay {
     type SessionStream = BoxStream<'static, Result<SessionResponse, Status>>;
+
+    async fn consult(&self, _: Request<ConsultRequest>) -> Result<Response<ConsultResponse>, Status> {
+        Err(Status::unimplemented("as a coordinator from before observe mode"))
+    }
 
     async fn session(
         &self,

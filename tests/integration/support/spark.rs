@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::event_log::EventLog;
 use super::service::Service;
-use super::{Running, free_port, in_repository, provided, wait_for, wait_for_within, wait_until};
+use super::{Running, free_port, in_repository, provided, run, wait_for, wait_for_within, wait_until};
 
 /// The JVMs of a test are short-lived, and share few cores.
 pub const QUICK_JVM: &str = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xshare:auto";
@@ -151,8 +151,20 @@ impl Cluster {
         self.spawn(name, self.submit_command(name, settings).arg(jobs()).args(call.split(' ')))
     }
 
-    /// The same, with no coordinator and no plugin.
-    #[allow(dead_code, reason = "for the benchmarks")]
+    /// What attaches an application that is not started by `apportion submit`.
+    pub fn plugin_settings(&self) -> String {
+        run(self.spark.environment(&mut self.service.command(["spark-jar"])));
+        let path = |name| self.service.path(name).display().to_string();
+        format!(
+            "spark.plugins=org.apportion.spark.ApportionPlugin spark.driver.extraClassPath={} \
+             spark.apportion.address={} spark.apportion.token.file={}",
+            path("apportion-spark.jar"),
+            self.service.address(),
+            path("admin-token")
+        )
+    }
+
+    /// The same as `submit`, but through Spark's own command.
     pub fn submit_to_stock_spark(&self, name: &str, settings: &str, call: &str) -> Application {
         let mut command = Command::new(self.spark.home.join("bin/spark-submit"));
         self.spark

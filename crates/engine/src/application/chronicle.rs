@@ -75,8 +75,8 @@ impl Application {
         while let Some((&profile, pool)) = next.and_then(|from| self.pools.range(from..).next()) {
             next = profile.0.checked_add(1).map(ProfileId);
             let (wanted, granted, before) = (self.wanted(profile), self.granted(profile, pool), pool.told);
-            let (lacks, load) =
-                (wanted > self.model.executors.count(profile).active, self.model.demand.load(profile));
+            let (is_real, load) = (!self.is_observed(), self.model.demand.load(profile));
+            let lacks = is_real && wanted > self.model.executors.count(profile).active;
             let changes = [
                 (wanted != before.wanted).then_some(Milestone::Wants {
                     profile,
@@ -85,7 +85,10 @@ impl Application {
                 }),
                 (lacks && !before.lacks)
                     .then(|| Milestone::Lacks { profile, since: self.policy.backlog_since().min(now) }),
-                (granted > before.granted).then_some(Milestone::Granted { profile, executors: granted }),
+                (granted > before.granted && is_real)
+                    .then_some(Milestone::Granted { profile, executors: granted }),
+                (granted > before.granted && !is_real)
+                    .then_some(Milestone::WouldGrant { profile, executors: granted }),
                 (!lacks && before.lacks).then_some(Milestone::Satisfied(profile)),
             ];
             self.chronicle.fresh.extend(changes.into_iter().flatten());
@@ -108,7 +111,7 @@ impl Application {
         for milestone in
             std::mem::take(&mut self.chronicle.fresh).into_iter().filter(|_| self.ticket.is_none())
         {
-            self.chronicle.story.tell(now, &milestone);
+            self.chronicle.story.tell(now, &milestone, self.registration.mode);
             out.milestones.push((now, self.id, milestone));
         }
     }

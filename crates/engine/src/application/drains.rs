@@ -1,6 +1,6 @@
 //! Seeing a cordoned executor out: once its tasks have ended, its data is migrated, and only then does it go.
 
-use super::{Application, Link, Phase};
+use super::{Application, Phase};
 use crate::ids::ExecutorId;
 use crate::model::{Executor, Status};
 use crate::output::ReleaseMode;
@@ -104,7 +104,7 @@ impl Application {
 
     /// Leaving executors that hold needed data, and have nowhere to put it.
     pub fn stuck(&self) -> Vec<ExecutorId> {
-        if self.link != Link::Connected || self.model.executors.counts().all(|count| count.draining == 0) {
+        if !self.takes_orders() || self.model.executors.counts().all(|count| count.draining == 0) {
             return Vec::new();
         }
         let needed = self.model.jobs.needed_shuffles();
@@ -148,7 +148,7 @@ impl Application {
         let killed = |id| self.last_steps.get(&id).is_some_and(|step| step.0 == ReleaseMode::Kill);
         let draining =
             self.model.executors.iter().filter(|&(id, e)| e.status == Status::Draining && !killed(id));
-        let mut draining: Vec<_> = draining.filter(|_| self.link == Link::Connected).collect();
+        let mut draining: Vec<_> = draining.filter(|_| self.takes_orders()).collect();
         draining.sort_by_key(|&(id, executor)| (executor.running, id));
         draining
             .into_iter()

@@ -24,7 +24,11 @@ impl Application {
         if matches!(self.link, Link::Connected | Link::Returning) {
             self.link = Link::Absent { since: cx.now };
         } else if self.ticket.is_some() {
-            self.end(cx, EndReason::LeftQueue);
+            // Whoever submits a driver to the cluster may be gone long before it starts.
+            let awaits_driver = matches!(self.link, Link::Admitted { .. }) && self.driver.is_some();
+            if !awaits_driver || self.is_observed() {
+                self.end(cx, EndReason::LeftQueue);
+            }
         }
     }
 
@@ -108,7 +112,7 @@ impl Application {
             return true;
         }
         let Some(pool) = self.pools.get_mut(&profile) else { return false };
-        if self.registration.mode == Mode::Attached {
+        if self.registration.mode != Mode::Managed {
             pool.allowance.note_arrivals(1);
             self.chronicle.note(Milestone::Registered { profile, executor: id, launched_at: None });
             return true;

@@ -16,6 +16,7 @@ pub struct Meter {
     reading: Reading,
     millis: ByActivity<u64>,
     borrowed_millis: f64,
+    avoidable_millis: u64,
     /// The tenant's [`Context::borrowed_time`] at the reading.
     pub(super) borrowed_time: Option<f64>,
     due: Option<Time>,
@@ -44,16 +45,17 @@ impl Meter {
             *millis += u64::from(count) * passed;
         }
         self.borrowed_millis += f64::from(self.total()) * passed as f64 * borrowed_fraction;
+        self.avoidable_millis += u64::from(self.reading.avoidable) * passed;
         self.reading.at = to;
     }
 
-    fn set(&mut self, now: Time, executors: ByActivity<u32>) {
+    fn set(&mut self, now: Time, executors: ByActivity<u32>, avoidable: u32) {
         let registered = |counts: ByActivity<u32>| {
             (counts.0[1..5].iter().sum::<u32>(), counts[Activity::Starting], counts[Activity::Leaving])
         };
         self.reading.at = now;
         let before = std::mem::replace(&mut self.reading.executors, executors);
-        if before != executors {
+        if std::mem::replace(&mut self.reading.avoidable, avoidable) != avoidable || before != executors {
             let within = if registered(before) == registered(executors) {
                 RECORD_ACTIVITY_WITHIN
             } else {
@@ -90,8 +92,12 @@ impl Application {
         while let Some((&profile, pool)) = next.and_then(|from| self.pools.range(from..).next()) {
             next = profile.0.checked_add(1).map(ProfileId);
             let executors = self.activities(profile, pool);
+            let avoidable = self.avoidable(profile, pool);
+            // Until its driver is back, the same goes for this as for what its executors do.
+            let avoidable =
+                if self.recovered { avoidable.min(pool.meter.reading.avoidable) } else { avoidable };
             if let Some(meter) = self.pools.get_mut(&profile).map(|pool| &mut pool.meter) {
-                meter.set(now, executors);
+                meter.set(now, executors, avoidable);
             }
         }
     }
@@ -140,6 +146,7 @@ fn record(cx: &mut Context, app: AppId, profile: ProfileId, pool: &mut Pool, per
         period,
         millis,
         borrowed_millis: borrowed as u64,
+        avoidable_millis: std::mem::take(&mut meter.avoidable_millis),
         reading,
     })));
 }

@@ -8,6 +8,7 @@ mod drains;
 mod driver;
 mod launches;
 mod meter;
+mod observing;
 mod plan;
 mod release;
 mod report;
@@ -34,7 +35,7 @@ use crate::reasons::{EndReason, Exit, Refusal, Wait};
 use crate::registration::{Mode, Registration};
 use crate::resources::{Dimensions, Resources, Shape};
 use crate::shares::{NodeId, Shares};
-use crate::tenants::Tenant;
+use crate::tenants::{Enforcement, Tenant};
 use crate::time::Time;
 
 /// What every step of an application needs from the engine.
@@ -103,6 +104,7 @@ pub struct Pool {
     pub stored_charge: u32,
     pub meter: Meter,
     told: Told,
+    shadow: observing::Shadow,
 }
 
 /// A registration's configuration, validated.
@@ -116,7 +118,9 @@ impl Parsed {
     pub fn new(registration: &Registration) -> Result<Self, Refusal> {
         let conf = &registration.conf;
         let settings = Settings::parse(conf, registration.remote_shuffle)?;
-        settings.check_start(conf)?;
+        if registration.mode != Mode::Observe {
+            settings.check_start(conf)?;
+        }
         Migration::parse(conf, true)?;
         Ok(Self { settings, profile: Profile::default_of(conf)?, driver: conf::driver_shape(conf)? })
     }
@@ -161,6 +165,7 @@ pub struct Application {
     /// A warm container has failed it, so the rest of its executors start cold.
     warm_has_failed: bool,
     max_pending: u32,
+    tenant_enforces: bool,
     /// The last grant that the driver was sent, if it has had one on this connection.
     sent: Option<Grant>,
     generation: u64,
@@ -205,6 +210,7 @@ impl Application {
             cache_warned: false,
             warm_has_failed: false,
             max_pending: u32::MAX,
+            tenant_enforces: true,
             sent: None,
             // Above any generation that was sent before a restart, without a write for each grant.
             generation: now.0.saturating_mul(1000),
@@ -222,6 +228,7 @@ impl Application {
         if std::mem::replace(&mut self.model.settings, settings) != self.model.settings {
             self.policy.wake(now);
         }
+        self.tenant_enforces = tenant.mode == Enforcement::Enforce;
         self.migration = Migration::parse(&self.registration.conf, tenant.migrate).unwrap_or_default();
         self.node =
             shares.add_application(tenant, &self.registration.user, self.id, self.model.settings.priority);
@@ -239,6 +246,10 @@ impl Application {
         let fitting = self.default_size().times_in(ceiling - self.driver_size).max(1);
         self.ticket = Some(u64::from(minimum).min(fitting) as u32);
         self.link = Link::Queued { until };
+        if self.is_observed() {
+            (self.ticket, self.link) = (Some(0), Link::Admitted { until });
+            self.tell(Message::Admitted);
+        }
     }
 
     pub fn default_size(&self) -> Resources {
@@ -317,6 +328,11 @@ impl Application {
 
     pub fn is_over(&self) -> bool {
         self.link == Link::Ended && self.containers.is_empty()
+    }
+
+    /// Its driver can be given grants and asked for executors.
+    fn takes_orders(&self) -> bool {
+        self.link == Link::Connected && !self.is_observed()
     }
 
     pub fn is_managed(&self) -> bool {

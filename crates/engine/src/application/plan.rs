@@ -38,6 +38,8 @@ impl Application {
     pub(super) fn granted(&self, profile: ProfileId, pool: &Pool) -> u32 {
         if self.is_managed() {
             self.containers.starting_count(profile) + self.model.executors.count(profile).active
+        } else if self.is_observed() {
+            pool.shadow.would_hold
         } else {
             pool.allowance.granted()
         }
@@ -47,6 +49,7 @@ impl Application {
         match self.link {
             _ if self.is_managed() => self.containers.count(profile),
             Link::Ended => 0,
+            _ if self.is_observed() => self.really_held(profile, pool),
             _ => pool.allowance.charge(self.model.executors.count(profile)),
         }
     }
@@ -57,6 +60,7 @@ impl Application {
             Link::Ended => 0,
             // Without a driver to finish it, no drain can be counted on.
             Link::Absent { .. } | Link::Returning => self.charged(profile, pool),
+            _ if self.is_observed() => self.charged(profile, pool),
             _ => {
                 let staying = self.granted(profile, pool).max(self.model.executors.count(profile).active);
                 (staying + pool.promised).saturating_sub(pool.earmarked.len() as u32)
@@ -68,6 +72,7 @@ impl Application {
         matches!(self.link, Link::Connected | Link::Queued { .. })
             && self.unseated.is_none()
             && self.paused_by.is_none()
+            && !self.is_observed()
     }
 
     /// A gang is started whole, whatever its size.
@@ -135,8 +140,9 @@ impl Application {
         let (managed, may_ask) = (self.is_managed(), self.may_ask());
         let (count, starting) =
             (self.model.executors.count(profile), self.containers.starting_count(profile));
+        let is_granted = !managed && self.takes_orders();
         let Some(pool) = self.pools.get_mut(&profile) else { return };
-        if !managed && self.link == Link::Connected {
+        if is_granted {
             // Executors that it already has cost nothing more.
             pool.allowance.set(wanted.min(pool.allowance.granted().max(count.active)), generation);
         }
@@ -147,8 +153,9 @@ impl Application {
         pool.surplus_since = surplus.then(|| pool.surplus_since.unwrap_or(cx.now));
 
         if !managed && self.ticket.is_none() {
-            let executors = if self.link == Link::Ended { 0 } else { pool.allowance.charge(count) };
-            if std::mem::replace(&mut pool.stored_charge, executors) != executors {
+            let executors = self.pools.get(&profile).map_or(0, |pool| self.charged(profile, pool));
+            if let Some(pool) = self.pools.get_mut(&profile).filter(|pool| pool.stored_charge != executors) {
+                pool.stored_charge = executors;
                 cx.record(Record::Charged { app: self.id, profile, shape: pool.shape.clone(), executors });
             }
         }

@@ -18,6 +18,9 @@ use crate::time::{Millis, Time};
 impl Application {
     pub(super) fn tick(&mut self, cx: &mut Context, others_wait: bool) {
         let mut overdue = self.policy.tick(cx.now, &self.model, self.migration.shuffle, others_wait);
+        if self.is_observed() {
+            return self.note_overdue(overdue);
+        }
         if overdue.is_empty() {
             overdue = self.idle_without_their_gang(cx.now);
         }

@@ -12,6 +12,7 @@ impl Application {
         match self.link {
             Link::Absent { .. } => return Some(Wait::DriverAbsent),
             Link::Returning | Link::Admitted { .. } | Link::Ended => return None,
+            _ if self.is_observed() => return None,
             Link::Connected | Link::Queued { .. } => {}
         }
         let lacks =
@@ -71,7 +72,7 @@ impl Application {
     }
 
     fn changed_grant(&mut self, now: Time, shares: &Shares) -> Option<Grant> {
-        if !matches!(self.link, Link::Connected | Link::Queued { .. }) {
+        if !(self.takes_orders() || matches!(self.link, Link::Queued { .. })) {
             return None;
         }
         let starting = self.pools.keys().flat_map(|&profile| self.containers.starting(profile));
@@ -109,6 +110,10 @@ impl Application {
             user: who.user.clone(),
             tenant: who.tenant.clone(),
             mode: who.mode,
+            spark_version: who.spark_version.clone(),
+            agent_version: who.agent_version.clone(),
+            would_hold: self.is_observed().then_some(0),
+            escapes_enforcement: self.is_observed() && self.tenant_enforces,
             priority: self.model.settings.priority,
             state: match self.link {
                 Link::Queued { .. } => State::Queued,
@@ -129,7 +134,9 @@ impl Application {
             }
             let (load, running) =
                 (self.model.demand.load(profile), self.model.executors.count(profile).active);
-            let starting = self.granted(profile, pool).saturating_sub(running);
+            let granted = self.granted(profile, pool);
+            let starting = if self.is_observed() { 0 } else { granted.saturating_sub(running) };
+            status.would_hold = status.would_hold.map(|others| others + granted);
             status.pending_tasks += load.pending + load.pending_copies;
             status.running_tasks += load.running;
             status.wanted += self.wanted(profile);

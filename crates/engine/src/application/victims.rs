@@ -5,7 +5,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use super::{Application, Context, Link, Pool};
+use super::{Application, Context, Pool};
 use crate::ids::{ExecutorId, ProfileId, TaskId};
 use crate::model::Status;
 use crate::output::ReleaseMode;
@@ -53,7 +53,7 @@ impl Application {
     /// The easiest tier at which the pool may have an executor to give, going by its counts alone.
     pub(super) fn tier(&self, profile: ProfileId, pool: &Pool) -> Option<Tier> {
         let entitled = self.entitled(profile, pool);
-        if self.link != Link::Connected || entitled == 0 {
+        if !self.takes_orders() || entitled == 0 {
             return None;
         }
         let min = self.model.settings.min;
@@ -187,10 +187,11 @@ impl Application {
 
     /// Returns how many of its executors are there.
     pub fn drain_host(&mut self, cx: &mut Context, host: &str) -> usize {
-        let there =
-            self.model.executors.iter().filter(|(_, e)| {
-                *e.host == *host && e.status == Status::Active && self.link == Link::Connected
-            });
+        let there = self
+            .model
+            .executors
+            .iter()
+            .filter(|(_, e)| *e.host == *host && e.status == Status::Active && self.takes_orders());
         let there: BTreeSet<_> = there.map(|(id, executor)| (id, executor.profile)).collect();
         for &(id, profile) in &there {
             self.pools

@@ -45,14 +45,39 @@ impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for SparkConf {
 }
 
 impl SparkConf {
+    /// Takes a place in the queue to a driver on the cluster. Spark redacts it, by its name.
+    pub const TICKET: &str = "spark.apportion.ticket.secret";
+    /// The ways to name a queue of YARN, YuniKorn, Kueue or Volcano.
+    const QUEUES: [&str; 5] = [
+        "spark.yarn.queue",
+        "spark.kubernetes.driver.label.queue",
+        "spark.kubernetes.driver.annotation.yunikorn.apache.org/queue",
+        "spark.kubernetes.driver.label.kueue.x-k8s.io/queue-name",
+        "spark.kubernetes.driver.annotation.scheduling.volcano.sh/queue-name",
+    ];
+
+    pub fn queue(&self) -> Option<&str> {
+        Self::QUEUES.iter().find_map(|key| self.get(key))
+    }
+
+    pub fn asks_to_be_observed(&self) -> Result<bool, ConfError> {
+        let parse = |mode: &str| match mode.to_ascii_lowercase().as_str() {
+            "observe" => Ok(true),
+            "enforce" => Ok(false),
+            _ => Err("expected enforce or observe"),
+        };
+        Ok(self.read("spark.apportion.mode", parse)?.unwrap_or(false))
+    }
+
     /// Whether `key` bears on allocation. Other keys may hold secrets, so they are neither sent nor stored.
     pub fn is_relevant(key: &str) -> bool {
-        const PREFIXES: [&str; 21] = [
+        const PREFIXES: [&str; 24] = [
             "spark.apportion.",
             "spark.cores.max",
             "spark.decommission.",
             "spark.driver.cores",
             "spark.driver.memory",
+            "spark.driver.minMemoryOverhead",
             "spark.dynamicAllocation.",
             "spark.executor.cores",
             "spark.executor.instances",
@@ -63,6 +88,8 @@ impl SparkConf {
             "spark.kubernetes.container.image",
             "spark.kubernetes.executor.container.image",
             "spark.kubernetes.memoryOverheadFactor",
+            "spark.kubernetes.namespace",
+            "spark.kubernetes.submitInDriver",
             "spark.memory.offHeap.",
             "spark.shuffle.manager",
             "spark.shuffle.service.",
@@ -70,9 +97,11 @@ impl SparkConf {
             "spark.submit.deployMode",
             "spark.task.",
         ];
-        // No such setting exists, but someone will put their token in it.
-        key != "spark.apportion.token"
-            && (key == "spark.master" || PREFIXES.iter().any(|prefix| key.starts_with(prefix)))
+        // The first does not exist, but someone will put their token in it.
+        !["spark.apportion.token", Self::TICKET].contains(&key)
+            && (key == "spark.master"
+                || Self::QUEUES.contains(&key)
+                || PREFIXES.iter().any(|prefix| key.starts_with(prefix)))
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {

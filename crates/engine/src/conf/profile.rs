@@ -81,7 +81,9 @@ impl Profile {
 
 /// The container of a driver that runs on the cluster.
 pub fn driver_shape(conf: &SparkConf) -> Result<Option<Shape>, ConfError> {
-    if conf.get("spark.submit.deployMode") != Some("cluster") {
+    // In its pod, a driver is submitted again in client mode.
+    let is_in_pod = conf.flag("spark.kubernetes.submitInDriver", false)?;
+    if conf.get("spark.submit.deployMode") != Some("cluster") && !is_in_pod {
         return Ok(None);
     }
     let heap = conf.mib("spark.driver.memory", "m")?.unwrap_or(1024);

@@ -8,8 +8,7 @@ use crate::output::{Message, Record};
 use crate::reasons::{EndReason, Refusal, Warning};
 use crate::registration::{Arrival, Mode, Registration};
 use crate::resources::{Amount, Shape};
-use crate::shares::NodeId;
-use crate::tenants::{CLUSTER, Tenant};
+use crate::tenants::{CLUSTER, Enforcement, Tenant};
 use crate::time::Time;
 
 /// Spark SQL's own default number of partitions: plenty for a job that nothing else sizes.
@@ -65,9 +64,12 @@ impl Engine {
         {
             return Err(Refusal::NoShuffleService);
         }
+        if registration.mode == Mode::Managed && registration.conf.asks_to_be_observed()? {
+            return Err(Refusal::NothingToObserve);
+        }
         let (id, shape) = (AppId(self.last_app.0 + 1), parsed.profile.shape.clone());
         let app = self.new_application(now, id, registration, parsed)?;
-        if let Err(refusal) = self.check_fits(app.node, &shape) {
+        if let Err(refusal) = self.check_fits(&app, &shape) {
             self.shares.remove_application(now, app.node);
             return Err(refusal);
         }
@@ -140,7 +142,8 @@ impl Engine {
         let is_capped = |tenant: &Tenant| {
             (tenant.spec.name != CLUSTER && !tenant.spec.max.0.is_empty()) || !tenant.user_max.0.is_empty()
         };
-        let unbounded = !settings.has_max() && !self.tenants.path(&who.tenant).any(is_capped);
+        let unbounded =
+            !app.is_observed() && !settings.has_max() && !self.tenants.path(&who.tenant).any(is_capped);
         let raised = settings
             .instances_raise_start(&who.conf)
             .then_some(Warning::InstancesRaiseStart(settings.initial));
@@ -148,7 +151,12 @@ impl Engine {
     }
 
     /// A place in the queue waits for a seat and for the application's minimum, and holds both for its driver.
-    fn enqueue(&mut self, now: Time, registration: Registration) -> Result<AppId, Refusal> {
+    fn enqueue(&mut self, now: Time, mut registration: Registration) -> Result<AppId, Refusal> {
+        let observes =
+            self.tenants.get(&registration.tenant).is_some_and(|tenant| tenant.mode == Enforcement::Observe);
+        if observes && registration.mode == Mode::Attached {
+            registration.mode = Mode::Observe;
+        }
         let tenants_timeout = self.tenants.get(&registration.tenant).map(|tenant| tenant.queue_timeout);
         let timeout = registration.conf.queue_timeout()?.or(tenants_timeout).unwrap_or_default();
         let id = self.check_and_insert(now, registration)?;
@@ -159,11 +167,15 @@ impl Engine {
         Ok(id)
     }
 
-    fn check_fits(&self, node: NodeId, shape: &Shape) -> Result<(), Refusal> {
+    fn check_fits(&self, app: &Application, shape: &Shape) -> Result<(), Refusal> {
         let dimensions = self.shares.dimensions();
         let size = dimensions.size_of(shape);
         // A max of 0 executors pauses a tenant. It says nothing of their size.
-        let Some(cap) = self.shares.smaller_cap(node, size.without_executors()) else { return Ok(()) };
+        let Some(cap) =
+            self.shares.smaller_cap(app.node, size.without_executors()).filter(|_| !app.is_observed())
+        else {
+            return Ok(());
+        };
         let resource = cap.max.resource.as_str();
         let settings = match resource {
             "cores" => "spark.executor.cores".to_owned(),
@@ -195,7 +207,7 @@ impl Engine {
         let resolved = Profile::resolve(&app.registration.conf, request).map_err(Refusal::from);
         // One that it had before a restart stands, whatever the caps have become.
         let check = |spec: &Profile| {
-            if app.has_pool(profile) { Ok(()) } else { self.check_fits(app.node, &spec.shape) }
+            if app.has_pool(profile) { Ok(()) } else { self.check_fits(app, &spec.shape) }
         };
         let checked = resolved.and_then(|spec| check(&spec).map(|()| spec));
         let dimensions = self.shares.dimensions().clone();

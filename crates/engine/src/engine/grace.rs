@@ -52,7 +52,7 @@ impl Engine {
         self.over_cap.retain(|&node, _| self.shares.over_cap(node).is_some());
         for (node, due) in self.over_cap.clone() {
             if self.is_overdue(now, due) {
-                self.kill_to_fit(now, node, self.shares.totals(node).used, None);
+                self.kill_to_fit(now, node, self.shares.admitted_use(node), None);
             }
         }
 

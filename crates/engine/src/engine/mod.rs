@@ -142,6 +142,10 @@ impl Engine {
         let mut cx = Context::new(now, &self.options, &mut self.out, &self.shares, app);
         app.advance_meters(&mut cx);
         change(app, &mut cx);
+        if app.is_observed() {
+            app.follow_spark(now, self.shares.room_for_observed(app.node));
+            self.shares.set_unadmitted(app.node, app.unadmitted());
+        }
         self.room_freed |= self.shares.update(now, app.node, app.settle(&mut cx));
         let wake_at = app.deadline(&cx);
         set_timer(&mut self.timers, app, wake_at);

@@ -48,7 +48,10 @@ impl Engine {
             // They were made under the old limits.
             app.drop_promises();
         }
-        apps.iter().for_each(|&id| self.change(now, id, |_, _| {}));
+        // Those that are observed come last, and would have only what the others leave.
+        let mut apps = apps.to_vec();
+        apps.sort_by_key(|id| self.apps.get(id).is_some_and(|app| app.is_observed()));
+        apps.into_iter().for_each(|id| self.change(now, id, |_, _| {}));
         self.reorder_line();
         self.fill_seats(now);
     }

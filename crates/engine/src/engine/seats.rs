@@ -40,7 +40,7 @@ impl Engine {
     pub(super) fn seat(&mut self, now: Time, id: AppId, regardless: bool) {
         let Some(app) = self.apps.get(&id) else { return };
         let place = (Reverse(app.model.settings.priority), id);
-        let lack = self.lack_of_seat(&app.registration).filter(|_| !regardless);
+        let lack = self.lack_of_seat(&app.registration).filter(|_| !regardless && !app.is_observed());
         if lack.is_none() {
             self.seats.waiting.remove(&place);
             counters(&app.registration)

@@ -260,6 +260,6 @@ impl Engine {
     fn entitled_without_reservation(&self, at: NodeId) -> Resources {
         let reserved = self.reservation.and_then(|reserved| self.apps.get(&reserved.app));
         let reserved = reserved.filter(|app| self.shares.is_under(app.node, at)).map(|app| app.promised());
-        self.shares.totals(at).entitled - reserved.unwrap_or_default()
+        self.shares.totals(at).entitled - reserved.unwrap_or_default() - self.shares.unadmitted(at)
     }
 }

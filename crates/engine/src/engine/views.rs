@@ -18,6 +18,10 @@ impl Engine {
         Some(&self.apps.get(&app)?.registration)
     }
 
+    pub fn tenant_of(&self, resume_key: &str) -> Option<String> {
+        Some(self.registration(*self.by_resume_key.get(resume_key)?)?.tenant.clone())
+    }
+
     /// Oldest first.
     pub fn find(&self, test: impl Fn(AppId, &Registration) -> bool) -> Vec<AppId> {
         let mut found: Vec<_> =

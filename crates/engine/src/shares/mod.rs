@@ -8,6 +8,7 @@ mod borrowing;
 mod choice;
 mod node;
 mod queues;
+mod unadmitted;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -36,6 +37,8 @@ pub struct Shares {
     users: BTreeMap<(NodeId, String), NodeId>,
     /// Is charged for the warm pools.
     warm: NodeId,
+    /// Apart from the nodes, since nearly all have none.
+    unadmitted: BTreeMap<NodeId, Resources>,
     dimensions: Dimensions,
     /// Between `begin_taking` and `end_taking`.
     taking: bool,
@@ -63,6 +66,7 @@ impl Shares {
             groups,
             users,
             warm: ROOT,
+            unadmitted: BTreeMap::new(),
             dimensions: tenants.dimensions().clone(),
             taking: false,
             stalled: BTreeSet::new(),
@@ -184,6 +188,7 @@ impl Shares {
     }
 
     pub fn remove_application(&mut self, now: Time, id: NodeId) {
+        self.set_unadmitted(id, Resources::ZERO);
         self.update(now, id, Standing::default());
         self.remove(id);
     }
@@ -331,7 +336,10 @@ impl Shares {
 
     /// The tenant of a node whose containers really take more than its cap.
     pub fn over_cap(&self, id: NodeId) -> Option<&str> {
-        self.nodes.get(id.0).filter(|node| !node.totals.used.fits(node.max)).map(|node| node.tenant.as_str())
+        self.nodes
+            .get(id.0)
+            .filter(|node| !self.admitted_use(id).fits(node.max))
+            .map(|node| node.tenant.as_str())
     }
 
     /// Whether a container of this size could exist now, with every cap held and `kept` left free at each node.

@@ -10,7 +10,7 @@ import org.apache.spark.scheduler.cluster.CoarseGrainedClusterMessages.RetrieveS
 import org.apache.spark.scheduler.cluster.CoarseGrainedSchedulerBackend;
 import scala.reflect.ClassTag$;
 
-/** Attached mode's way in: list this class in {@code spark.plugins}. */
+/** The way in for an application with a master of its own: list this class in {@code spark.plugins}. */
 public final class ApportionPlugin implements SparkPlugin {
   private static final String PLUGINS = "spark.plugins";
 
@@ -18,7 +18,7 @@ public final class ApportionPlugin implements SparkPlugin {
 
   @Override
   public DriverPlugin driverPlugin() {
-    return new AttachedCluster();
+    return new Entry();
   }
 
   @Override
@@ -28,18 +28,20 @@ public final class ApportionPlugin implements SparkPlugin {
 
   /**
    * Executors do not have this jar, and would fail on a plugin that they cannot load. Spark fixes their
-   * configuration when the first one asks for it, so this asks first, with the plugin left out for that moment.
+   * configuration when the first one asks for it. The result asks first, and then lists the plugin again.
    */
-  static void hideFromExecutors(SparkContext sc) {
+  static Runnable removeFromConf(SparkContext sc) {
     if (!sc.conf().contains(PLUGINS)) {
-      return;
+      return () -> {};
     }
     String all = sc.conf().get(PLUGINS);
     sc.conf().set(PLUGINS, Arrays.stream(all.split(","))
         .filter(plugin -> !plugin.trim().equals(ApportionPlugin.class.getName()))
         .collect(Collectors.joining(",")));
-    CoarseGrainedSchedulerBackend backend = (CoarseGrainedSchedulerBackend) sc.schedulerBackend();
-    backend.driverEndpoint().askSync(new RetrieveSparkAppConfig(0), ClassTag$.MODULE$.Object());
-    sc.conf().set(PLUGINS, all);
+    return () -> {
+      CoarseGrainedSchedulerBackend backend = (CoarseGrainedSchedulerBackend) sc.schedulerBackend();
+      backend.driverEndpoint().askSync(new RetrieveSparkAppConfig(0), ClassTag$.MODULE$.Object());
+      sc.conf().set(PLUGINS, all);
+    };
   }
 }

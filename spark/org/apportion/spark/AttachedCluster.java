@@ -41,14 +41,10 @@ final class AttachedCluster implements DriverPlugin, Cluster {
 
   @Override
   public Map<String, String> init(SparkContext context, PluginContext plugin) {
-    if (context.isLocal()) {
-      Session.LOG.warn("Apportion has nothing to allocate: master {} runs tasks in the driver.", context.master());
-    } else if (!context.master().startsWith(ManagedClusterManager.MASTER_PREFIX)) {
-      sc = context;
-      usersConf = Takeover.usersConf(sc);
-      for (String[] setting : WHILE_STARTING) {
-        sc.conf().set(setting[0], setting[1]);
-      }
+    sc = context;
+    usersConf = Takeover.usersConf(sc);
+    for (String[] setting : WHILE_STARTING) {
+      sc.conf().set(setting[0], setting[1]);
     }
     return Collections.emptyMap();
   }
@@ -56,9 +52,6 @@ final class AttachedCluster implements DriverPlugin, Cluster {
   /** The first call that comes when the backend has started. */
   @Override
   public void registerMetrics(String applicationId, PluginContext plugin) {
-    if (sc == null) {
-      return;
-    }
     ExecutorAllocationManager sparks = sc.executorAllocationManager().get();
     sparks.stop();
     sc.removeSparkListener(sparks.listener());
@@ -71,7 +64,7 @@ final class AttachedCluster implements DriverPlugin, Cluster {
       }
     }
     Takeover.turnOffSparksFlag(sc, usersConf);
-    ApportionPlugin.hideFromExecutors(sc);
+    ApportionPlugin.removeFromConf(sc).run();
     sc.listenerBus().addToManagementQueue(locality);
     session = new Session(sc, usersConf, this);
   }

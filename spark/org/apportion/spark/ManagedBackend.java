@@ -44,7 +44,7 @@ final class ManagedBackend extends CoarseGrainedSchedulerBackend implements Clus
   }
 
   void connect() {
-    ApportionPlugin.hideFromExecutors(sc);
+    ApportionPlugin.removeFromConf(sc).run();
     session = new Session(sc, usersConf, this);
   }
 

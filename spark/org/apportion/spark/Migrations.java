@@ -164,6 +164,6 @@ final class Migrations implements Runnable {
   }
 
   private List<TaskSetManager> taskSets() {
-    return Internals.list(scheduler.rootPool().getSortedTaskSetQueue());
+    return Snapshot.taskSetsIn(scheduler.rootPool());
   }
 }

@@ -9,9 +9,11 @@ import java.util.concurrent.ConcurrentHashMap;
 import org.apache.spark.CleanerListener;
 import org.apache.spark.Resubmitted$;
 import org.apache.spark.SparkContext;
+import org.apache.spark.SparkFirehoseListener;
 import org.apache.spark.Success$;
 import org.apache.spark.TaskEndReason;
 import org.apache.spark.TaskKilled;
+import org.apache.spark.scheduler.ReplayListenerBus;
 import org.apache.spark.scheduler.SparkListener;
 import org.apache.spark.scheduler.SparkListenerBlockUpdated;
 import org.apache.spark.scheduler.SparkListenerEvent;
@@ -51,9 +53,26 @@ final class Reporter extends SparkListener implements CleanerListener {
     this.executions = executions;
   }
 
+  /** Spark stops the context if a listener uses a method that its version lacks. */
+  private final class Guarded extends SparkFirehoseListener {
+    private final ReplayListenerBus dispatcher = new ReplayListenerBus();
+    private boolean works = true;
+
+    @Override
+    public void onEvent(SparkListenerEvent event) {
+      if (works) {
+        works = false;
+        ObservedCluster.guard(() -> {
+          dispatcher.doPostEvent(Reporter.this, event);
+          works = true;
+        });
+      }
+    }
+  }
+
   /** On a queue of its own, so that no other listener is slowed, or slows it. */
-  void attach() {
-    sc.listenerBus().addToQueue(this, QUEUE);
+  void attach(boolean guarded) {
+    sc.listenerBus().addToQueue(guarded ? new Guarded() : this, QUEUE);
     if (sc.cleaner().isDefined()) {
       sc.cleaner().get().attachListener(this);
     }

@@ -38,6 +38,9 @@ final class Sender implements Runnable {
     this.reporter = reporter;
     this.executions = executions;
     barriers = new Barriers(sc, this::requestSnapshot);
+  }
+
+  void watchBarriers() {
     barriers.attach();
   }
 
@@ -66,14 +69,18 @@ final class Sender implements Runnable {
       while (!stopping) {
         outbox.await(snapshotWanted ? LINGER_MS : IDLE_CHECK_MS);
         try {
-          send(agent);
+          if (agent != null) {
+            send(agent);
+          }
         } catch (IOException e) {
           // The agent has died. The session starts another, whose welcome brings a snapshot.
           Session.LOG.debug("Cannot write to the Apportion agent", e);
         }
         Thread.sleep(LINGER_MS);
       }
-      agent.finish();
+      if (agent != null) {
+        agent.finish();
+      }
     } catch (IOException | InterruptedException e) {
       Session.LOG.debug("Cannot say goodbye to the Apportion agent", e);
     }

@@ -15,6 +15,7 @@ final class Session {
   static final Logger LOG = LoggerFactory.getLogger("org.apportion.spark.Apportion");
 
   private static final long RESTART_PAUSE_MS = 1000;
+  private static final int RESTARTS = 300;
   private static final long STOP_WAIT_MS = 3000;
 
   private final SparkContext sc;
@@ -29,36 +30,32 @@ final class Session {
   private volatile int defaultParallelism;
   private String lastWait = "";
 
-  /** Returns once the application is admitted. A refusal is thrown, which fails the context's creation. */
+  /** Unless it only observes, it returns once the application is admitted, and throws a refusal. */
   Session(SparkContext sc, SparkConf usersConf, Cluster cluster) {
     this.sc = sc;
     this.cluster = cluster;
-    Takeover.keepUsersBehaviour(sc, usersConf);
     Executions executions = new Executions();
     Reporter reporter = new Reporter(sc, outbox, executions);
     sender = new Sender(sc, outbox, reporter, executions);
     releases = new Releases(sc, cluster, reporter, sender);
     hello = Hello.of(sc, usersConf, cluster);
 
-    Agent agent;
-    try {
-      agent = startAgent();
-      String first = agent.readLine();
-      if (first == null) {
-        throw new IOException("it ended before the coordinator answered");
-      }
-      JsonNode answer = Json.MAPPER.readTree(first);
-      if (answer.has("refusal")) {
-        throw new IllegalStateException("Apportion cannot start this application: " + messageOf(answer, "refusal"));
-      }
-      handle(answer);
-    } catch (IOException | InterruptedException e) {
-      throw new IllegalStateException("Apportion cannot run its agent: " + e.getMessage(), e);
-    }
-    hello.put("returning", true);
-    reporter.attach();
+    Agent first = cluster.onlyObserves() ? null : takeOver(usersConf);
+    reporter.attach(cluster.onlyObserves());
     senderThread = daemon("sender", sender);
-    daemon("receiver", () -> receive(agent));
+    daemon("receiver", () -> receive(first));
+  }
+
+  private Agent takeOver(SparkConf usersConf) {
+    Takeover.keepUsersBehaviour(sc, usersConf);
+    sender.watchBarriers();
+    try {
+      Agent agent = startAgent();
+      handle(agent.answer());
+      return agent;
+    } catch (IOException | InterruptedException e) {
+      throw Agent.failure(e);
+    }
   }
 
   static Thread daemon(String name, Runnable work) {
@@ -76,30 +73,41 @@ final class Session {
     stopped = true;
     sender.stop();
     try {
-      senderThread.join(STOP_WAIT_MS);
+      senderThread.join(cluster.onlyObserves() ? 1 : STOP_WAIT_MS);
     } catch (InterruptedException e) {
       Thread.currentThread().interrupt();
     }
   }
 
   private Agent startAgent() throws IOException {
-    Agent agent = new Agent(Json.oneOf("hello", hello));
+    Agent agent = new Agent(sc.conf(), hello);
     sender.use(agent);
     return agent;
   }
 
   private void receive(Agent first) {
+    int failures = 0;
     for (Agent agent = first; !stopped; agent = null) {
+      String problem = "it has died";
       try {
         if (agent == null) {
-          LOG.warn("The Apportion agent has died; starting another. The application keeps its executors.");
           agent = startAgent();
         }
         for (String line = agent.readLine(); line != null && !stopped; line = agent.readLine()) {
+          failures = 0;
           handleOrLog(Json.MAPPER.readTree(line));
         }
       } catch (IOException e) {
-        LOG.warn("Cannot use the Apportion agent: {}", e.toString());
+        problem = e.getMessage();
+      }
+      if (stopped) {
+        return;
+      }
+      if (failures++ == 0) {
+        LOG.warn("Starting the Apportion agent again, as {}. The application keeps its executors.", problem);
+      }
+      if (failures > RESTARTS && sc.getExecutorMemoryStatus().size() <= 1) {
+        fail("Apportion cannot run its agent, and the application has no executor: " + problem);
       }
       sleep(RESTART_PAUSE_MS);
     }
@@ -118,13 +126,16 @@ final class Session {
   private void handle(JsonNode message) throws InterruptedException {
     if (message.has("welcome")) {
       defaultParallelism = message.get("welcome").path("defaultParallelism").asInt();
-      LOG.info("Connected to Apportion as application {}", message.get("welcome").path("application").asText());
+      if (message.get("welcome").has("application")) {
+        LOG.info("Connected to Apportion as application {}", message.get("welcome").path("application").asText());
+        hello.put("returning", true);
+      }
       sender.requestSnapshot();
     } else if (message.has("resync")) {
       sender.requestSnapshot();
     } else if (message.has("grant")) {
       applyGrant(message.get("grant"));
-    } else if (message.has("release")) {
+    } else if (message.has("release") && !cluster.onlyObserves()) {
       outbox.answer("releaseAnswer", releases.answer(message.get("release")));
     } else if (message.has("executorsLost")) {
       message.get("executorsLost").path("executors").forEach(cluster::lose);
@@ -152,6 +163,10 @@ final class Session {
   /** Fails the running jobs with {@code reason}, and then stops the context, which can get no more executors. */
   private void fail(String reason) {
     stopped = true;
+    if (cluster.onlyObserves()) {
+      LOG.warn("{}. The application is no longer observed, and goes on regardless.", reason);
+      return;
+    }
     LOG.error(reason);
     try {
       ((TaskSchedulerImpl) sc.taskScheduler()).error(reason);

@@ -21,6 +21,7 @@ import org.apache.spark.resource.ResourceProfileManager;
 import org.apache.spark.scheduler.ActiveJob;
 import org.apache.spark.scheduler.DAGScheduler;
 import org.apache.spark.scheduler.MapStatus;
+import org.apache.spark.scheduler.Schedulable;
 import org.apache.spark.scheduler.Stage;
 import org.apache.spark.scheduler.StageInfo;
 import org.apache.spark.scheduler.TaskInfo;
@@ -110,7 +111,7 @@ final class Snapshot {
     List<ObjectNode> executors = new ArrayList<>();
     synchronized (scheduler) {
       nextTask = scheduler.nextTaskId().get();
-      for (TaskSetManager taskSet : Internals.<TaskSetManager>list(scheduler.rootPool().getSortedTaskSetQueue())) {
+      for (TaskSetManager taskSet : taskSetsIn(scheduler.rootPool())) {
         taskSets.add(new TaskSetCopy(taskSet, scheduler.unschedulableTaskSetToExpiryTime().contains(taskSet)));
       }
       synchronized (backend) {
@@ -145,6 +146,16 @@ final class Snapshot {
         addWork("stages", state);
       }
     }
+  }
+
+  /** Spark's own sorted queue leaves out those that have no task left to start. */
+  static List<TaskSetManager> taskSetsIn(Schedulable pool) {
+    if (pool instanceof TaskSetManager) {
+      return Collections.singletonList((TaskSetManager) pool);
+    }
+    List<TaskSetManager> all = new ArrayList<>();
+    pool.schedulableQueue().forEach(child -> all.addAll(taskSetsIn(child)));
+    return all;
   }
 
   private static final class TaskSetCopy {

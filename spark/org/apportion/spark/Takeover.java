@@ -22,6 +22,7 @@ final class Takeover {
 
   /** A copy of the configuration as the user gave it. Call this before changing anything. */
   static SparkConf usersConf(SparkContext sc) {
+    Versions.check(sc);
     // Left unset, a standalone executor takes all of its worker's cores, and could not be charged beforehand.
     if (sc.master().startsWith("spark") && !sc.conf().contains("spark.executor.cores")) {
       sc.conf().set("spark.executor.cores", Long.toString(coresForOneTask(sc.conf())));

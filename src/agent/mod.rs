@@ -2,30 +2,37 @@
 //!
 //! Standard input carries `SessionRequest`s and standard output `SessionResponse`s, one per line, in the
 //! protocol's JSON form. The first line in is the hello, and the end of input is the goodbye. A failure that the
-//! agent cannot get past comes out as a refusal.
+//! agent cannot get past comes out as a refusal. With the argument `consult`, it answers the hello with a
+//! `ConsultResponse`, and ends.
+
+mod relay;
+mod settings;
+mod stand_in;
 
 use std::io::{self, BufRead, Write};
+use std::pin::pin;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use apportion_client::{SessionError, SessionOptions};
+use apportion_client::{SessionError, SessionOptions, run_session_with_news};
 use apportion_engine::conf::SparkConf;
-use apportion_engine::units;
 use apportion_proto::session_request::Message as Up;
 use apportion_proto::session_response::Message as Down;
-use apportion_proto::{Hello, Refusal, SessionRequest, SessionResponse};
+use apportion_proto::{ConsultResponse, Hello, Mode, Refusal, SessionRequest, SessionResponse};
+use relay::Relay;
+use settings::Patience;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
 use crate::home::variable;
-use crate::locate::{self, Located, Sourced};
-use crate::spark::MASTER_PREFIX;
+use crate::locate::Located;
 
 /// How `apportion submit` tells its driver which place in the queue to take over.
 pub const TICKET_VARIABLE: &str = "APPORTION_TICKET";
 
 const QUEUE: usize = 64;
+const CONSULT_AGAIN: Duration = Duration::from_millis(500);
 
 pub fn main() -> ExitCode {
     tracing_subscriber::fmt()
@@ -77,27 +84,67 @@ async fn run(down: mpsc::Sender<Down>) -> Result<()> {
     let Some(Up::Hello(mut hello)) = read_line(&mut Vec::new())? else {
         bail!("the agent's first line must be a hello")
     };
+    let ticket = hello.conf.remove(SparkConf::TICKET).or_else(|| variable(TICKET_VARIABLE));
+    hello.ticket = ticket.filter(|_| !hello.queue).unwrap_or_default();
     hello.conf.retain(|key, _| SparkConf::is_relevant(key));
-    hello.ticket = variable(TICKET_VARIABLE).filter(|_| !hello.queue).unwrap_or_default();
-    let (located, options) = settings(&hello)?;
+    let (located, patience) = (settings::locate(&hello)?, Patience::of(&hello)?);
+    let explain = |error| match error {
+        SessionError::Connect(_) => anyhow!(located.explain_unreachable(error)),
+        SessionError::Unauthenticated(_) => anyhow!(located.explain_unauthenticated(error)),
+        SessionError::Refused(_) => anyhow!(error),
+    };
+    if std::env::args_os().nth(1).is_some_and(|argument| argument == "consult") {
+        let mode = consult(&located, &hello, patience).await.map_err(explain)?;
+        return Ok(writeln!(
+            io::stdout(),
+            "{}",
+            serde_json::to_string(&ConsultResponse { mode: mode.into() })?
+        )?);
+    }
 
-    let (up, from_driver) = mpsc::channel(QUEUE);
-    let (fail, mut failure) = mpsc::channel(1);
+    let ((lines, from_driver), (fail, mut failure)) = (mpsc::channel(QUEUE), mpsc::channel(1));
     std::thread::spawn(move || {
-        if let Err(error) = forward_input(&up) {
+        if let Err(error) = forward_input(&lines) {
             let _ = fail.blocking_send(error);
         }
     });
+    let ((up, outgoing), (news, incoming)) = (mpsc::channel(1), mpsc::channel(QUEUE));
+    // The relay decides when to give up.
+    let options = SessionOptions { connect_timeout: Duration::MAX, ..SessionOptions::default() };
     let session =
-        apportion_client::run_session(located.coordinator.clone(), *hello, options, from_driver, down);
+        run_session_with_news(located.coordinator.clone(), (*hello).clone(), options, outgoing, news);
+    let relay = Relay::new(*hello, patience, &located, down).run(from_driver, up, incoming);
+    let (mut relay, mut session) = (pin!(relay), pin!(session));
     tokio::select! {
         biased;
         Some(error) = failure.recv() => Err(error),
-        outcome = session => outcome.map_err(|error| match error {
-            SessionError::Connect(_) => anyhow!(located.explain_unreachable(error)),
-            SessionError::Unauthenticated(_) => anyhow!(located.explain_unauthenticated(error)),
-            SessionError::Refused(_) => anyhow!(error),
-        }),
+        outcome = &mut relay => outcome,
+        // What the coordinator said last must still reach the driver.
+        outcome = &mut session => relay.await.and(outcome.map_err(explain)),
+    }
+}
+
+/// If no coordinator answers and the application may run without one, it is taken to be enforced.
+async fn consult(located: &Located, hello: &Hello, patience: Patience) -> Result<Mode, SessionError> {
+    let mut failure = located.coordinator.unreachable("it did not answer in time");
+    let persist = async {
+        for attempt in 0.. {
+            match apportion_client::consult(&located.coordinator, hello).await {
+                Err(SessionError::Connect(_)) if patience.local.is_some() => break,
+                Err(SessionError::Connect(error)) => failure = error,
+                answer => return answer,
+            }
+            if attempt == 0 {
+                tracing::warn!("{failure}. Waiting for it for up to {} s", patience.at_start.as_secs());
+            }
+            tokio::time::sleep(CONSULT_AGAIN).await;
+        }
+        Ok(Mode::Attached)
+    };
+    match tokio::time::timeout(patience.at_start, persist).await {
+        Ok(answer) => answer,
+        Err(_) if patience.local.is_some() => Ok(Mode::Attached),
+        Err(_) => Err(failure.into()),
     }
 }
 
@@ -109,27 +156,4 @@ fn forward_input(up: &mpsc::Sender<Up>) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn settings(hello: &Hello) -> Result<(Located, SessionOptions)> {
-    const ADDRESS: &str = "spark.apportion.address";
-    const TIMEOUT: &str = "spark.apportion.connectTimeout";
-    let get = |key: &str| hello.conf.get(key).map(|value| value.trim());
-    let from_master = get("spark.master").and_then(|master| master.strip_prefix(MASTER_PREFIX));
-    let address = from_master
-        .map(|address| {
-            Sourced::new(
-                address,
-                "spark.master, which `apportion submit` sets from APPORTION_ADDRESS or APPORTION_HOME",
-            )
-        })
-        .or_else(|| get(ADDRESS).map(|address| Sourced::new(address, ADDRESS)))
-        .unwrap_or_else(locate::address);
-
-    let mut options = SessionOptions::default();
-    if let Some(text) = get(TIMEOUT) {
-        let micros = units::parse_micros(text, "s").with_context(|| format!("{TIMEOUT} is {text:?}"))?;
-        options.connect_timeout = Duration::from_micros(micros.clamp(0, u64::MAX.into()) as u64);
-    }
-    Ok((Located::new(address, &hello.conf)?, options))
 }

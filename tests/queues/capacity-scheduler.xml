@@ -1,0 +1,39 @@
+<?xml version="1.0"?>
+<configuration>
+  <property>
+    <name>yarn.scheduler.capacity.root.queues</name>
+    <value>etl, lab</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.etl.capacity</name>
+    <value>75</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.etl.ordering-policy</name>
+    <value>fifo</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.lab.capacity</name>
+    <value>25</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.lab.maximum-capacity</name>
+    <value>50</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.lab.acl_submit_applications</name>
+    <value>analysts</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.lab.queues</name>
+    <value>notebooks</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.lab.notebooks.capacity</name>
+    <value>40</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.queue-mappings</name>
+    <value>u:airflow:etl,g:analysts:notebooks</value>
+  </property>
+</configuration>
