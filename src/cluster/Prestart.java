@@ -67,15 +67,24 @@ public final class Prestart extends Thread {
     System.setProperty("spark.ui.enabled", "false");
     Object spark = call(call("org.apache.spark.sql.SparkSession", "builder"), "getOrCreate");
     call(call(spark, "sql", "SELECT id % 2, COUNT(*) FROM range(0, 10, 1, 2) GROUP BY 1"), "collectAsList");
+    callItself();
+    System.exit(0);
+  }
 
+  /** Takes the path by which an executor reaches its driver, and leaves nothing of it running. */
+  private static void callItself() throws Exception {
     Object conf = Class.forName("org.apache.spark.SparkConf").getConstructor().newInstance();
+    // The shared ones would keep these settings, and not take the application's.
+    conf.getClass().getMethod("set", String.class, String.class)
+        .invoke(conf, "spark.network.sharedByteBufAllocators.enabled", "false");
     Object security = Class.forName("org.apache.spark.SecurityManager").getConstructors()[0].newInstance(
         conf, call("scala.Option", "empty"), call("org.apache.spark.SecurityManager", "$lessinit$greater$default$3"));
     Object server = call("org.apache.spark.rpc.RpcEnv", "create", "server", "127.0.0.1", 0, conf, security, false);
     Object client = call("org.apache.spark.rpc.RpcEnv", "create", "client", "127.0.0.1", -1, conf, security, true);
     call(client, "setupEndpointRef", call(server, "address"), "endpoint-verifier");
+    call(client, "shutdown");
+    call(server, "shutdown");
     Class.forName(BACKEND + "$");
-    System.exit(0);
   }
 
   /** Initialises nothing that reads a setting or a variable which the application may yet bring. */
@@ -84,6 +93,7 @@ public final class Prestart extends Thread {
     call("org.apache.spark.deploy.SparkHadoopUtil", "get");
     call("org.apache.hadoop.security.UserGroupInformation", "getCurrentUser");
     parse("{}");
+    callItself();
     if (!list.exists()) {
       return;
     }
