@@ -102,7 +102,7 @@ async fn with_history(database: Database) {
         "WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 100000) \
          INSERT INTO applications SELECT n, 'app-' || n, 'job ' || n % 999, 'tenant' || n % 100, 'user' || n % 500, '{{}}', 0, 0, '', 99999999999999 FROM numbers; \
          INSERT INTO usage SELECT ({first_hour} + id / 143) * 3600000, id, tenant, user_name, 1 + id % 4, 4096, \
-           id % 9973, id * 7, id % 7919, id % 104729, id % 13, id % 101, id % 5003 FROM applications"
+           id % 9973, id * 7, id % 7919, id % 104729, id % 13, id % 101, id % 5003, 0 FROM applications"
     );
     database.execute(&history).await;
     let questions = ["--by tenant", "--by user", "--by app", "--by app --csv", "--by app --json"];

@@ -128,7 +128,7 @@ impl<T: DeserializeOwned> TryFrom<PathBuf> for TemplateFile<T> {
 
 impl AdapterSettings {
     pub(super) fn take_from(cluster: &mut Cluster) -> Result<Self> {
-        let chosen = match cluster.adapter {
+        let chosen = match cluster.adapter.0 {
             AdapterKind::Process => Self::Process(cluster.process.take().unwrap_or_default()),
             AdapterKind::Docker => Self::Docker(Box::new(cluster.docker.take().unwrap_or_default())),
             AdapterKind::Kubernetes => {

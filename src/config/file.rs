@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::adapters::{AdapterKind, Docker, External, Kubernetes, Process};
 use super::tenant::Tenant;
-use super::values::{Address, Number, Quantities, Span};
+use super::values::{Address, Keyword, Number, Quantities, Span};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -59,8 +59,8 @@ pub struct Tls {
 pub struct Cluster {
     pub name: Option<String>,
     pub masters: Vec<String>,
-    pub mode: Option<Enforcement>,
-    pub adapter: AdapterKind,
+    pub mode: Option<Keyword<Enforcement>>,
+    pub adapter: Keyword<AdapterKind>,
     pub max: Option<Quantities>,
     pub max_applications: Option<Number<u32>>,
     pub grace_period: Option<Span>,

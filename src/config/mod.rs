@@ -97,7 +97,7 @@ impl Config {
         };
         let root = TenantSpec {
             max,
-            mode: cluster.mode,
+            mode: cluster.mode.map(|mode| mode.0),
             max_applications: cluster.max_applications.map(|count| count.0),
             grace_period: cluster.grace_period.map(|time| time.0),
             queue_timeout: cluster.queue_timeout.map(|time| time.0),

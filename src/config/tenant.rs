@@ -5,7 +5,7 @@ use apportion_engine::{Enforcement, Order, TenantSpec};
 use serde::Deserialize;
 
 use super::placement::Rules;
-use super::values::{Account, Number, Quantities, Span};
+use super::values::{Account, Keyword, Number, Quantities, Span};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -21,9 +21,9 @@ pub struct Tenant {
     max_applications: Option<Number<u32>>,
     user_max: Option<Quantities>,
     user_max_applications: Option<Number<u32>>,
-    mode: Option<Enforcement>,
-    order: Option<Order>,
-    policy: Option<PolicyKind>,
+    mode: Option<Keyword<Enforcement>>,
+    order: Option<Keyword<Order>>,
+    policy: Option<Keyword<PolicyKind>>,
     preemptible: Option<bool>,
     migrate: Option<bool>,
     grace_period: Option<Span>,
@@ -77,9 +77,9 @@ impl From<Tenant> for TenantSpec {
             max_applications: count(tenant.max_applications),
             user_max: tenant.user_max.map(|max| max.0),
             user_max_applications: count(tenant.user_max_applications),
-            mode: tenant.mode,
-            order: tenant.order,
-            policy: tenant.policy,
+            mode: tenant.mode.map(|mode| mode.0),
+            order: tenant.order.map(|order| order.0),
+            policy: tenant.policy.map(|policy| policy.0),
             preemptible: tenant.preemptible,
             migrate: tenant.migrate,
             grace_period: time(tenant.grace_period),

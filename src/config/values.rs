@@ -7,6 +7,7 @@ use std::str::FromStr;
 
 use apportion_engine::{Amounts, Millis, units};
 use serde::Deserialize;
+use serde::de::{DeserializeOwned, IntoDeserializer};
 
 /// A length of time, such as `90s`.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -37,6 +38,19 @@ impl<T: FromStr<Err: Display>> TryFrom<String> for Number<T> {
             .parse()
             .map(Self)
             .map_err(|error| format!("{text:?} is not a number that fits here ({error})"))
+    }
+}
+
+/// One of an enum's names, in any letter case. The error lists them.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(try_from = "String", bound = "T: DeserializeOwned")]
+pub struct Keyword<T>(pub T);
+
+impl<T: DeserializeOwned> TryFrom<String> for Keyword<T> {
+    type Error = serde::de::value::Error;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        T::deserialize(text.trim().to_lowercase().into_deserializer()).map(Self)
     }
 }
 

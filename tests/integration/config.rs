@@ -50,6 +50,7 @@ fn every_mistake_is_named() {
         ("[cluster]\nmax = { memory = 64 }", "memory is \"64\": expected a whole number with a unit"),
         ("[cluster]\norphan_timeout = 60", "cluster.orphan_timeout"),
         ("[cluster]\nadapter = \"mesos\"", "mesos"),
+        ("[cluster]\nmode = \"watch\"", "expected `enforce` or `observe` for key `cluster.mode`"),
         ("[server]\ngrpc = \"7450\"", "expected an address such as"),
         ("[server]\ngrpc = \"0.0.0.0:7450\"", "server.allow_plaintext"),
         ("[server]\ngrpc = \"0.0.0.0:7450\"\nallow_plaintext = true", "cluster.process.trust_drivers"),
@@ -69,6 +70,14 @@ fn every_mistake_is_named() {
         assert!(message.starts_with("apportion: a.toml: "), "{message}");
         assert_contains(&message, expected);
     }
+}
+
+#[test]
+fn a_keyword_may_have_any_letter_case() {
+    assert_contains(
+        &stdout(&check("[cluster]\nadapter = \"None\"\n[[tenants]]\nname = \"a\"\norder = \" FIFO\"")),
+        "is valid",
+    );
 }
 
 #[test]

@@ -2,18 +2,16 @@
 
 use std::time::Duration;
 
-use apportion_proto::driver_service_client::DriverServiceClient;
 use apportion_proto::session_request::Message as Up;
 use apportion_proto::session_response::Message as Down;
-use apportion_proto::{
-    ConsultRequest, Goodbye, Hello, MAX_MESSAGE_BYTES, Mode, SessionRequest, SessionResponse,
-};
+use apportion_proto::{Goodbye, Hello};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Code, Status, Streaming};
 
-use crate::coordinator::{Channel, ConnectError, Coordinator, check_leads};
+use crate::coordinator::{ConnectError, Coordinator, check_leads};
+
+use crate::batch::next_batch;
+use crate::calls::{Stream, open, receive};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
@@ -22,7 +20,6 @@ const CHECK_LEADER_AFTER: Duration = Duration::from_secs(2);
 const WELCOME_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long a place in the queue outlasts its coordinator. It then joins the next one's queue.
 const QUEUE_PATIENCE: Duration = Duration::from_secs(60);
-const MAX_BATCH: usize = 4096;
 
 #[derive(Clone, Copy, Debug)]
 pub struct SessionOptions {
@@ -94,17 +91,6 @@ pub async fn run_session_with_news(
         .await
 }
 
-/// Asks once in which mode an application with a master of its own is to start.
-pub async fn consult(coordinator: &Coordinator, hello: &Hello) -> Result<Mode, SessionError> {
-    let request =
-        ConsultRequest { user: hello.user.clone(), tenant: hello.tenant.clone(), conf: hello.conf.clone() };
-    match DriverServiceClient::new(coordinator.connect().await?).consult(request).await {
-        Ok(answer) => Ok(answer.get_ref().mode()),
-        Err(status) if status.code() == Code::Unimplemented => Ok(Mode::Attached),
-        Err(status) => Err(classify(coordinator, &status)),
-    }
-}
-
 fn after(wait: Duration) -> Instant {
     Instant::now() + wait.min(Duration::from_secs(365 * 86_400))
 }
@@ -118,12 +104,6 @@ struct Session {
     give_up_at: Option<Instant>,
     driver_ended: bool,
     last_failure: ConnectError,
-}
-
-struct Stream {
-    channel: Channel,
-    requests: mpsc::Sender<SessionRequest>,
-    responses: Streaming<SessionResponse>,
 }
 
 impl Session {
@@ -238,82 +218,5 @@ impl Session {
             Ok(()) if !self.driver_ended => Err(self.coordinator.unreachable("it closed the stream").into()),
             heard => heard,
         }
-    }
-}
-
-async fn open(coordinator: &Coordinator, hello: Hello) -> Result<(Stream, Down), SessionError> {
-    let channel = coordinator.connect().await?;
-    let mut client = DriverServiceClient::new(channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    let (requests, outgoing) = mpsc::channel(4);
-    let _ = requests.try_send(Up::Hello(Box::new(hello)).into());
-    let response = client.session(ReceiverStream::new(outgoing)).await;
-    let mut responses = response.map_err(|status| classify(coordinator, &status))?.into_inner();
-    let welcome = receive(coordinator, &mut responses).await?;
-    let welcome = welcome.ok_or_else(|| coordinator.unreachable("it closed the stream"))?;
-    Ok((Stream { channel, requests, responses }, welcome))
-}
-
-/// `None` at the end of the stream.
-async fn receive(
-    coordinator: &Coordinator,
-    responses: &mut Streaming<SessionResponse>,
-) -> Result<Option<Down>, SessionError> {
-    while let Some(response) = responses.message().await.map_err(|status| classify(coordinator, &status))? {
-        match response.message {
-            Some(Down::Refusal(refusal)) => return Err(SessionError::Refused(refusal.message)),
-            Some(message) => return Ok(Some(message)),
-            None => {} // From a newer coordinator.
-        }
-    }
-    Ok(None)
-}
-
-fn classify(coordinator: &Coordinator, status: &Status) -> SessionError {
-    let message = status.message().to_owned();
-    match status.code() {
-        Code::Unauthenticated | Code::PermissionDenied => SessionError::Unauthenticated(message),
-        Code::InvalidArgument | Code::OutOfRange | Code::Aborted => SessionError::Refused(message),
-        _ => coordinator.unreachable(message).into(),
-    }
-}
-
-/// Waits for a message, and returns it with all that are ready behind it. Runs of events become one message.
-async fn next_batch(up: &mut mpsc::Receiver<Up>) -> Option<Vec<Up>> {
-    let mut ready = Vec::new();
-    up.recv_many(&mut ready, MAX_BATCH).await;
-    let mut batch = Vec::new();
-    for message in ready {
-        match (batch.last_mut(), message) {
-            (Some(Up::Events(last)), Up::Events(more)) if last.events.len() < MAX_BATCH => {
-                last.events.extend(more.events)
-            }
-            (_, message) => batch.push(message),
-        }
-    }
-    (!batch.is_empty()).then_some(batch)
-}
-
-#[cfg(test)]
-mod tests {
-    use apportion_proto::{Event, Events, event};
-
-    use super::*;
-
-    fn events(jobs: &[u32]) -> Up {
-        Up::Events(Events {
-            events: jobs.iter().map(|&job| Event { kind: Some(event::Kind::JobEnded(job)) }).collect(),
-        })
-    }
-
-    #[tokio::test]
-    async fn events_are_batched_but_never_moved_past_a_snapshot() {
-        let snapshot = || Up::Snapshot(Box::default());
-        let (sender, mut receiver) = mpsc::channel(8);
-        for message in [events(&[1]), events(&[2]), snapshot(), events(&[3])] {
-            sender.send(message).await.unwrap();
-        }
-        drop(sender);
-        assert_eq!(next_batch(&mut receiver).await, Some(vec![events(&[1, 2]), snapshot(), events(&[3])]));
-        assert_eq!(next_batch(&mut receiver).await, None);
     }
 }

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use crate::ids::{ExecutorId, ProfileId};
 use crate::output::ReleaseMode;
 use crate::reasons::{Exit, ReleaseCause, Wait};
-use crate::registration::Mode;
 use crate::time::Time;
 use crate::units::{count, numbered};
 use crate::usage::Activity;
@@ -65,7 +64,7 @@ pub enum Milestone {
 
 impl Milestone {
     /// `None` for those that are too small to tell.
-    fn describe(&self) -> Option<String> {
+    pub(crate) fn describe(&self) -> Option<String> {
         let of = |profile: ProfileId| {
             if profile == ProfileId::DEFAULT { String::new() } else { format!(" of profile {profile}") }
         };
@@ -119,20 +118,9 @@ pub struct Story {
 }
 
 impl Story {
-    pub(crate) fn tell(&mut self, at: Time, milestone: &Milestone, mode: Mode) {
-        if let Some(text) = milestone.describe() {
-            // Of a run of these only the first and last are kept, or a capped application would tell nothing else.
-            // An observed one keeps them all, to be compared with Spark's own.
-            let is_want = |text: &String| text.starts_with("wants ");
-            if is_want(&text)
-                && mode != Mode::Observe
-                && self.decisions.iter().rev().take(2).filter(|last| is_want(&last.1)).count() == 2
-            {
-                self.decisions.pop_back();
-            }
-            self.decisions.drain(..(self.decisions.len() + 1).saturating_sub(DECISIONS));
-            self.decisions.push_back((at, text));
-        }
+    pub(crate) fn tell(&mut self, at: Time, text: String) {
+        self.decisions.drain(..(self.decisions.len() + 1).saturating_sub(DECISIONS));
+        self.decisions.push_back((at, text));
     }
 
     /// Says whether anything has changed. `activity` is `None` for an executor that does not exist.

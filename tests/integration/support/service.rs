@@ -121,13 +121,6 @@ impl Service {
         procfs::process::Process::new(pid).unwrap().status().unwrap().vmrss.unwrap() * 1024
     }
 
-    #[allow(dead_code, reason = "for the benchmarks")]
-    pub fn cpu_seconds(&self) -> f64 {
-        let pid = self.process.as_ref().unwrap().0.id().cast_signed();
-        let stat = procfs::process::Process::new(pid).unwrap().stat().unwrap();
-        (stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64
-    }
-
     pub fn home(&self) -> &Path {
         self.home.path()
     }

@@ -20,6 +20,7 @@ pub struct Chronicle {
     fresh: Vec<Milestone>,
     pub(super) releasing: BTreeMap<ExecutorId, ReleaseCause>,
     last_wait: Option<Wait>,
+    wants_in_a_row: u8,
     next_sample: Time,
     /// Something may have changed since the last sample.
     is_behind: bool,
@@ -44,6 +45,18 @@ impl Chronicle {
             self.last_wait.clone_from(wait);
             self.fresh.extend(wait.clone().map(Milestone::Waits));
         }
+    }
+
+    /// Of a run of wants only the first and last are kept, or a capped application would tell nothing else. An observed
+    /// one keeps them all, to be compared with Spark's own.
+    fn tell(&mut self, now: Time, milestone: &Milestone, is_observed: bool) {
+        let Some(text) = milestone.describe() else { return };
+        let is_want = matches!(milestone, Milestone::Wants { .. });
+        self.wants_in_a_row = if is_want { self.wants_in_a_row.saturating_add(1) } else { 0 };
+        if self.wants_in_a_row > 2 && !is_observed {
+            self.story.decisions.pop_back();
+        }
+        self.story.tell(now, text);
     }
 
     pub(super) fn deadline(&self) -> Time {
@@ -111,7 +124,8 @@ impl Application {
         for milestone in
             std::mem::take(&mut self.chronicle.fresh).into_iter().filter(|_| self.ticket.is_none())
         {
-            self.chronicle.story.tell(now, &milestone, self.registration.mode);
+            let is_observed = self.is_observed();
+            self.chronicle.tell(now, &milestone, is_observed);
             out.milestones.push((now, self.id, milestone));
         }
     }

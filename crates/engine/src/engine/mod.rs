@@ -3,6 +3,7 @@
 mod administration;
 mod admission;
 mod grace;
+mod options;
 mod recovery;
 mod reload;
 mod seats;
@@ -13,6 +14,7 @@ mod warm;
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
+pub use options::Options;
 pub use recovery::{Recovered, RecoveredApplication, RecoveredContainer};
 pub use warm::WarmPool;
 
@@ -25,45 +27,7 @@ use crate::reasons::{EndReason, LaunchError, Notice};
 use crate::resources::Resources;
 use crate::shares::{NodeId, Shares};
 use crate::tenants::Tenants;
-use crate::time::{Millis, Time};
-
-/// What the operator says of the cluster, beside its tenants.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Options {
-    /// An adapter launches executors, so managed applications are welcome.
-    pub launches: bool,
-    /// The adapter's hosts run Spark's external shuffle service.
-    pub shuffle_service: bool,
-    /// How long an application whose driver is out of reach keeps its executors.
-    pub orphan_timeout: Millis,
-    /// How long a container may take to register.
-    pub start_timeout: Millis,
-    /// How long a container may be unschedulable, or otherwise kept from starting.
-    pub pending_timeout: Millis,
-    /// How many of one application's containers of one profile may be starting at once.
-    pub max_pending: u32,
-    /// How long after a lowered grant an attached application's executors may still arrive.
-    pub settle_time: Millis,
-    pub applications_per_token: u32,
-    /// A reload may change only their counts.
-    pub warm: Vec<WarmPool>,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            launches: true,
-            shuffle_service: false,
-            orphan_timeout: Millis::from_secs(3600),
-            start_timeout: Millis::from_secs(600),
-            pending_timeout: Millis::from_secs(300),
-            max_pending: u32::MAX,
-            settle_time: Millis::from_secs(30),
-            applications_per_token: 20_000,
-            warm: Vec::new(),
-        }
-    }
-}
+use crate::time::Time;
 
 /// Decides for all applications of one cluster.
 ///

@@ -5,9 +5,11 @@
 //! and a subtree that is at its cap drops out of its parent's queues, so nothing is ever scanned.
 
 mod borrowing;
+mod caps;
 mod choice;
 mod node;
 mod queues;
+mod tree;
 mod unadmitted;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,10 +19,7 @@ use node::{Kind, Node};
 pub use node::{Standing, Tier, Totals, Yield};
 use slab::Slab;
 
-use crate::ids::AppId;
-use crate::reasons::{Cap, Wait};
 use crate::resources::{Dimensions, Resources};
-use crate::tenants::{self, Order, Tenant, Tenants};
 use crate::time::Time;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,81 +57,6 @@ pub struct Taking {
 }
 
 impl Shares {
-    pub fn new(tenants: &Tenants) -> Self {
-        let (nodes, names, groups, users, contested) = Default::default();
-        let mut shares = Self {
-            nodes,
-            tenants: names,
-            groups,
-            users,
-            warm: ROOT,
-            unadmitted: BTreeMap::new(),
-            dimensions: tenants.dimensions().clone(),
-            taking: false,
-            stalled: BTreeSet::new(),
-            loosened: false,
-            contested,
-        };
-        for tenant in tenants.iter() {
-            shares.add_tenant(tenant);
-        }
-        for name in tenants.iter().filter_map(|tenant| tenants::parent_of(&tenant.spec.name)) {
-            let parent = shares.tenant(name);
-            if !shares.groups.contains_key(&parent) {
-                let group = shares.insert(shares.child_of(parent));
-                shares.groups.insert(parent, group);
-            }
-        }
-        shares.warm = shares
-            .insert(Node { kind: Kind::Application(AppId::WARM, Box::default()), ..shares.child_of(ROOT) });
-        shares
-    }
-
-    /// A node with no limits of its own.
-    fn child_of(&self, parent: NodeId) -> Node {
-        let Node { ceiling, preemptible, ref tenant, .. } = self.nodes[parent.0];
-        let (tenant, max) = (tenant.clone(), Resources::UNLIMITED);
-        Node {
-            parent: Some(parent),
-            guarantor: self.guarantor(parent),
-            tenant,
-            max,
-            ceiling,
-            whole: ceiling,
-            weight: 1.0,
-            preemptible,
-            ..Node::default()
-        }
-    }
-
-    fn insert(&mut self, mut node: Node) -> NodeId {
-        node.ceiling = node.ceiling.least(node.max);
-        if let Some(parent) = node.parent {
-            self.nodes[parent.0].children += 1;
-        }
-        NodeId(self.nodes.insert(node))
-    }
-
-    fn add_tenant(&mut self, tenant: &Tenant) {
-        let spec = &tenant.spec;
-        let base = match tenants::parent_of(&spec.name) {
-            Some(parent) => self.child_of(self.tenant(parent)),
-            None => Node { ceiling: Resources::UNLIMITED, ..Node::default() },
-        };
-        let guaranteed = self.dimensions.floor(&spec.guaranteed);
-        let id = self.insert(Node {
-            tenant: spec.name.clone(),
-            max: self.dimensions.cap(&spec.max),
-            guaranteed,
-            unlent: guaranteed - self.dimensions.cap(&spec.lending_limit),
-            weight: spec.weight.unwrap_or(1.0),
-            preemptible: tenant.preemptible,
-            ..base
-        });
-        self.tenants.insert(spec.name.clone(), id);
-        self.propagate(id, Totals::default(), true);
-    }
-
     pub fn dimensions(&self) -> &Dimensions {
         &self.dimensions
     }
@@ -159,53 +83,6 @@ impl Shares {
 
     pub fn tenant(&self, name: &str) -> NodeId {
         self.tenants.get(name).copied().unwrap_or(ROOT)
-    }
-
-    pub fn add_application(&mut self, tenant: &Tenant, user: &str, app: AppId, priority: i32) -> NodeId {
-        let at = self.tenant(&tenant.spec.name);
-        let mut parent = self.groups.get(&at).copied().unwrap_or(at);
-        let whole = self.nodes[parent.0].ceiling;
-        if !tenant.user_max.0.is_empty() {
-            parent = self.user(parent, user, self.dimensions.cap(&tenant.user_max));
-        }
-        let weight = if tenant.order == Order::Fifo { f64::INFINITY } else { 1.0 };
-        self.insert(Node {
-            kind: Kind::Application(app, Box::default()),
-            whole,
-            weight,
-            priority,
-            ..self.child_of(parent)
-        })
-    }
-
-    fn user(&mut self, parent: NodeId, name: &str, max: Resources) -> NodeId {
-        let key = (parent, name.to_owned());
-        self.users.get(&key).copied().unwrap_or_else(|| {
-            let id = self.insert(Node { kind: Kind::User(name.to_owned()), max, ..self.child_of(parent) });
-            self.users.insert(key, id);
-            id
-        })
-    }
-
-    pub fn remove_application(&mut self, now: Time, id: NodeId) {
-        self.set_unadmitted(id, Resources::ZERO);
-        self.update(now, id, Standing::default());
-        self.remove(id);
-    }
-
-    fn remove(&mut self, id: NodeId) {
-        self.contested.remove(&id);
-        self.stalled.remove(&id);
-        let node = self.nodes.remove(id.0);
-        let Some(parent) = node.parent else { return };
-        if let Kind::User(name) = node.kind {
-            self.users.remove(&(parent, name));
-        }
-        let above = &mut self.nodes[parent.0];
-        above.children -= 1;
-        if above.children == 0 && matches!(above.kind, Kind::User(_)) {
-            self.remove(parent);
-        }
     }
 
     /// Says whether real room was freed.
@@ -332,66 +209,5 @@ impl Shares {
 
     pub fn guaranteed(&self, id: NodeId) -> Resources {
         self.nodes[id.0].guaranteed
-    }
-
-    /// The tenant of a node whose containers really take more than its cap.
-    pub fn over_cap(&self, id: NodeId) -> Option<&str> {
-        self.nodes
-            .get(id.0)
-            .filter(|node| !self.admitted_use(id).fits(node.max))
-            .map(|node| node.tenant.as_str())
-    }
-
-    /// Whether a container of this size could exist now, with every cap held and `kept` left free at each node.
-    /// The cluster is already charged for the part of it that is `warm`.
-    pub fn has_room(
-        &self,
-        from: NodeId,
-        size: Resources,
-        warm: Resources,
-        kept: impl Fn(NodeId) -> Resources,
-    ) -> bool {
-        self.additions(from, size, |_| Resources::ZERO).all(|(id, more)| {
-            let Totals { mut used, mut held, .. } = self.totals(id);
-            if id == ROOT {
-                (used, held) = (used - warm, held - warm);
-            }
-            // After a reload, others may still be using room that is now kept back.
-            size.fits(self.max(id) - used) && more.fits(self.max(id) - held - kept(id))
-        })
-    }
-
-    /// How much more each node on the way up would hold, on top of `earlier` additions. Room that a tenant keeps
-    /// back from lending is already held above it.
-    pub fn additions(
-        &self,
-        from: NodeId,
-        size: Resources,
-        earlier: impl Fn(NodeId) -> Resources,
-    ) -> impl Iterator<Item = (NodeId, Resources)> {
-        self.path(from).scan(size, move |more, id| {
-            let (here, node) = (*more, &self.nodes[id.0]);
-            let held = node.totals.held + earlier(id);
-            *more = (held + here).most(node.unlent) - held.most(node.unlent);
-            Some((id, here))
-        })
-    }
-
-    fn cap(&self, node: &Node, dimension: usize) -> Cap {
-        let user = if let Kind::User(name) = &node.kind { Some(name.clone()) } else { None };
-        Cap { tenant: node.tenant.clone(), user, max: self.dimensions.amount(node.max, dimension) }
-    }
-
-    /// The nearest cap that could never hold `size`.
-    pub fn smaller_cap(&self, from: NodeId, size: Resources) -> Option<Cap> {
-        self.nodes_up(from).find_map(|node| Some(self.cap(node, size.exceeds(node.max)?)))
-    }
-
-    /// Why an application cannot be given `size`, if it cannot.
-    pub fn wait(&self, app: NodeId, size: Resources) -> Option<Wait> {
-        Some(match self.shortage(app, size)? {
-            Shortage::Room { at, dimension } => Wait::AtCap(self.cap(&self.nodes[at.0], dimension)),
-            Shortage::Firm { at, dimension } => Wait::MayNotBorrow(self.cap(&self.nodes[at.0], dimension)),
-        })
     }
 }

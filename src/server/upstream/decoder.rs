@@ -1,0 +1,174 @@
+//! What a driver says after its hello.
+
+use apportion_engine::model::{Event, Snapshot};
+use apportion_engine::{ExecutionId, ExecutorId, JobId, ProfileId, RddId, ShuffleId, TaskId};
+use apportion_proto::event::Kind;
+use apportion_proto::session_request::Message as Up;
+use apportion_proto::{self as proto};
+use prost::Message;
+
+use crate::coordinator::Report;
+
+use super::values::{
+    attempt, blocks, executor_ids, executor_state, host, job, outcome, profile, release_mode, stage,
+    stage_state, task,
+};
+use super::{MAX_SNAPSHOT_BYTES, MAX_SNAPSHOT_ENTRIES, Malformed};
+
+/// Other streams are heard between two parts of a batch. An event of the first kind may visit every executor.
+const WIDE_EVENTS_AT_ONCE: usize = 16;
+const EVENTS_AT_ONCE: usize = 4096;
+
+/// What to do with one message of a stream.
+#[derive(Debug)]
+pub enum Decoded {
+    Reports(Vec<Report>),
+    /// The start of a snapshot was lost with an earlier stream.
+    NeedsResync,
+}
+
+/// Decodes the messages that follow a hello, joining the chunks of each snapshot.
+#[derive(Default)]
+pub struct Decoder {
+    snapshot: Snapshot,
+    hosts: Vec<(ExecutorId, String)>,
+    next_chunk: u32,
+    snapshot_bytes: usize,
+    snapshot_entries: usize,
+}
+
+impl Decoder {
+    pub fn decode(&mut self, request: proto::SessionRequest) -> Result<Decoded, Malformed> {
+        let report = match request.message.ok_or(Malformed::Missing("the request's message"))? {
+            Up::Hello(_) => return Err(Malformed::HelloOutOfPlace),
+            Up::Events(batch) => return events(batch).map(Decoded::Reports),
+            Up::Snapshot(chunk) => return self.add_chunk(*chunk),
+            Up::ReleaseAnswer(answer) => Report::ReleaseAnswer {
+                mode: release_mode(answer.mode())?,
+                accepted: executor_ids(answer.accepted),
+                declined: executor_ids(answer.declined),
+            },
+            Up::GrantApplied(applied) => Report::GrantApplied(applied.generation),
+            Up::Goodbye(_) => Report::Goodbye,
+        };
+        Ok(Decoded::Reports(vec![report]))
+    }
+
+    fn add_chunk(&mut self, chunk: proto::Snapshot) -> Result<Decoded, Malformed> {
+        if chunk.chunk != self.next_chunk {
+            *self = Self::default();
+        }
+        if chunk.chunk != self.next_chunk {
+            return Ok(if chunk.more { Decoded::Reports(Vec::new()) } else { Decoded::NeedsResync });
+        }
+        self.next_chunk += 1;
+        self.snapshot_bytes += chunk.encoded_len();
+        if self.snapshot_bytes > MAX_SNAPSHOT_BYTES {
+            return Err(Malformed::TooLarge { what: "snapshot", limit: MAX_SNAPSHOT_BYTES });
+        }
+        self.snapshot_entries += [
+            chunk.executors.len(),
+            chunk.stages.len(),
+            chunk.running.len(),
+            chunk.jobs.len(),
+            chunk.executions.len(),
+            chunk.shuffles.len(),
+        ]
+        .iter()
+        .sum::<usize>();
+        if self.snapshot_entries > MAX_SNAPSHOT_ENTRIES {
+            return Err(Malformed::TooManyEntries);
+        }
+        self.hosts.extend(chunk.executors.iter().filter_map(host));
+        let whole = &mut self.snapshot;
+        whole.next_task = TaskId(chunk.next_task);
+        whole.executors.extend(chunk.executors.iter().map(executor_state));
+        for state in chunk.stages {
+            whole.stages.push(stage_state(state)?);
+        }
+        whole.running.extend(chunk.running.iter().map(task));
+        whole.jobs.extend(chunk.jobs.into_iter().map(job));
+        let shuffle_ids = |ids: Vec<u32>| ids.into_iter().map(ShuffleId).collect();
+        whole.executions.extend(
+            chunk.executions.into_iter().map(|open| (ExecutionId(open.id), shuffle_ids(open.shuffles))),
+        );
+        whole.shuffles.extend(
+            chunk.shuffles.into_iter().map(|held| (ShuffleId(held.id), executor_ids(held.executors))),
+        );
+        whole
+            .blocks
+            .extend(chunk.blocks.iter().flat_map(|held| blocks(held).map(|block| (block, held.on_disk))));
+        whole.checkpoints.extend(chunk.checkpoints.into_iter().map(RddId));
+        whole
+            .gangs
+            .extend(chunk.waiting_barriers.iter().map(|stage| (ProfileId(stage.profile), stage.tasks)));
+
+        let mut reports: Vec<_> = chunk.profiles.into_iter().map(profile).collect();
+        if !chunk.more {
+            let Self { snapshot, hosts, .. } = std::mem::take(self);
+            reports.extend([Report::Snapshot(Box::new(snapshot)), Report::Hosts(hosts)]);
+        }
+        Ok(Decoded::Reports(reports))
+    }
+}
+
+/// Profiles come first, so that they are known before any stage of theirs.
+fn events(batch: proto::Events) -> Result<Vec<Report>, Malformed> {
+    let (mut reports, mut events, mut hosts) =
+        (Vec::new(), Vec::with_capacity(batch.events.len()), Vec::new());
+    for kind in batch.events.into_iter().filter_map(|event| event.kind) {
+        match kind {
+            Kind::TaskStarted(run) => events.push(Event::TaskStarted(task(&run))),
+            Kind::TaskEnded(run) => events.push(Event::TaskEnded(task(&run), outcome(run.outcome())?)),
+            Kind::StageSubmitted(spec) => events.push(Event::StageSubmitted(stage(&spec))),
+            Kind::StageCompleted(id) => events.push(Event::StageCompleted(attempt(id.stage, id.attempt))),
+            Kind::StageUnschedulable(id) => {
+                events.push(Event::Unschedulable(attempt(id.stage, id.attempt), true))
+            }
+            Kind::StageSchedulable(id) => {
+                events.push(Event::Unschedulable(attempt(id.stage, id.attempt), false))
+            }
+            Kind::CopyRequested(run) => {
+                events.push(Event::CopyRequested(attempt(run.stage, run.attempt), run.index))
+            }
+            Kind::JobStarted(started) => events.push(Event::JobStarted(Box::new(job(started)))),
+            Kind::JobEnded(id) => events.push(Event::JobEnded(JobId(id))),
+            Kind::ExecutionEnded(id) => events.push(Event::ExecutionEnded(ExecutionId(id))),
+            Kind::ExecutorAdded(added) => {
+                events.push(Event::ExecutorAdded(ExecutorId(added.id), ProfileId(added.profile)));
+                hosts.extend(host(&added));
+            }
+            Kind::ExecutorRemoved(id) => events.push(Event::ExecutorRemoved(ExecutorId(id))),
+            Kind::BlocksCached(held) => {
+                events.extend(blocks(&held).map(|block| Event::BlockCached { block, on_disk: held.on_disk }));
+            }
+            Kind::BlocksDropped(held) => events.extend(blocks(&held).map(Event::BlockDropped)),
+            Kind::RddCheckpointed(id) => events.push(Event::RddCheckpointed(RddId(id))),
+            Kind::RddUnpersisted(id) => events.push(Event::RddUnpersisted(RddId(id))),
+            Kind::ShuffleReceived(held) => {
+                events.extend(
+                    held.executors
+                        .iter()
+                        .map(|&id| Event::ShuffleReceived(ExecutorId(id), ShuffleId(held.id))),
+                );
+            }
+            Kind::ShuffleCleaned(id) => events.push(Event::ShuffleCleaned(ShuffleId(id))),
+            Kind::ProfileAdded(added) => reports.push(profile(added)),
+        }
+    }
+    reports.extend(in_parts(events).into_iter().map(Report::Events));
+    reports.extend((!hosts.is_empty()).then_some(Report::Hosts(hosts)));
+    Ok(reports)
+}
+
+fn in_parts(events: Vec<Event>) -> Vec<Vec<Event>> {
+    let is_wide = |event: &Event| {
+        matches!(
+            event,
+            Event::JobStarted(_) | Event::JobEnded(_) | Event::RddUnpersisted(_) | Event::ShuffleCleaned(_)
+        )
+    };
+    let wide = events.iter().filter(|event| is_wide(event)).count();
+    let size = if wide > WIDE_EVENTS_AT_ONCE { WIDE_EVENTS_AT_ONCE } else { EVENTS_AT_ONCE };
+    if events.len() <= size { vec![events] } else { events.chunks(size).map(<[Event]>::to_vec).collect() }
+}

@@ -1,0 +1,85 @@
+//! How a driver introduces its application.
+
+use std::collections::BTreeMap;
+
+use apportion_engine::conf::SparkConf;
+use apportion_engine::{Arrival, Mode, Registration};
+use apportion_proto::{self as proto};
+use prost::Message;
+
+use crate::cluster::Template;
+
+use crate::secret;
+
+use super::{MAX_HELLO_BYTES, MIN_RESUME_TOKEN, Malformed, short};
+
+pub fn hello(hello: proto::Hello) -> Result<(Registration, Arrival, Template), Malformed> {
+    if hello.encoded_len() > MAX_HELLO_BYTES {
+        return Err(Malformed::TooLarge { what: "hello", limit: MAX_HELLO_BYTES });
+    }
+    if hello.resume_token.len() < MIN_RESUME_TOKEN {
+        return Err(Malformed::WeakResumeToken);
+    }
+    if hello.application_id.is_empty() {
+        return Err(Malformed::Missing("hello.application_id"));
+    }
+    let mode = match hello.mode() {
+        proto::Mode::Unspecified => return Err(Malformed::Missing("hello.mode")),
+        proto::Mode::Managed => Mode::Managed,
+        proto::Mode::Attached => Mode::Attached,
+        proto::Mode::Observe => Mode::Observe,
+    };
+    let command = hello.executor_command.unwrap_or_default();
+    if mode == Mode::Managed && !hello.queue && command.driver_url.is_empty() {
+        return Err(Malformed::Missing("hello.executor_command.driver_url"));
+    }
+    let registration = Registration {
+        spark_id: short(&hello.application_id),
+        attempt: short(&hello.attempt_id),
+        name: short(&hello.name),
+        user: short(&hello.user),
+        tenant: short(&hello.tenant),
+        mode,
+        conf: conf(hello.conf),
+        spark_version: short(&hello.spark_version),
+        agent_version: short(&hello.agent_version),
+        remote_shuffle: hello.remote_shuffle,
+        token: String::new(),
+        namespace: None,
+        resume_key: resume_key(&hello.resume_token, &hello.attempt_id),
+        warm_pools: Vec::new(),
+    };
+    let uses_service = registration
+        .conf
+        .get("spark.shuffle.service.enabled")
+        .is_some_and(|on| on.eq_ignore_ascii_case("true"));
+    let arrival = match (hello.queue, hello.returning) {
+        (true, _) => Arrival::Queue,
+        (false, true) => Arrival::Returning,
+        (false, false) => {
+            Arrival::New { ticket_key: (!hello.ticket.is_empty()).then(|| resume_key(&hello.ticket, "")) }
+        }
+    };
+    let template = Template {
+        spark_id: hello.application_id,
+        command,
+        files_outlive_executors: uses_service,
+        placement: Default::default(),
+    };
+    Ok((registration, arrival, template))
+}
+
+/// As much of a registration as says whose application it is.
+pub fn consultation(request: proto::ConsultRequest) -> Registration {
+    let (user, tenant) = (short(&request.user), short(&request.tenant));
+    Registration { user, tenant, mode: Mode::Attached, conf: conf(request.conf), ..Registration::default() }
+}
+
+fn conf(all: BTreeMap<String, String>) -> SparkConf {
+    all.into_iter().filter(|(key, _)| SparkConf::is_relevant(key)).collect()
+}
+
+/// A new attempt is a new application, even if it has kept the token.
+fn resume_key(token: &str, attempt: &str) -> String {
+    secret::hash(&format!("{} {attempt}", secret::hash(token)))
+}
