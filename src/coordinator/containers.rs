@@ -138,7 +138,6 @@ impl Courier {
         Some(())
     }
 
-    /// A failure may have been a success, so the engine is left to ask the driver before the container is stopped.
     async fn hand_over(&self, warm: ContainerId, spec: ContainerSpec) -> Option<()> {
         let mut reason = "it did not answer in time".to_owned();
         let persist = async {
@@ -149,7 +148,7 @@ impl Courier {
         };
         if timeout(HAND_OVER_TIMEOUT, persist).await.is_err() {
             tracing::warn!(app = %spec.launch.container.app, reason, "cannot hand a warm executor over");
-            self.coordinator.send(Input::Notice(warm, Notice::Doomed(reason))).await.ok()?;
+            self.coordinator.send(Input::FailedHandOver(warm, reason)).await.ok()?;
         }
         self.coordinator.send(Input::Launched(warm, Ok(()))).await.ok()
     }

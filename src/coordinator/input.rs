@@ -70,6 +70,7 @@ pub enum Input {
     Report(Connection, Report, Option<Turn>),
     Launched(ContainerId, Result<(), LaunchError>),
     Notice(ContainerId, Notice),
+    FailedHandOver(ContainerId, String),
     CleanedUp(AppId),
     Listing {
         as_of: Time,

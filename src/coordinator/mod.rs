@@ -144,6 +144,7 @@ impl Coordinator {
             }
             Input::Launched(container, result) => engine.handle_launched(now, container, result),
             Input::Notice(container, notice) => engine.handle_notice(now, container, notice),
+            Input::FailedHandOver(warm, reason) => engine.handle_failed_hand_over(now, warm, reason),
             Input::Listing { as_of, containers } => engine.handle_listing(now, as_of, &containers),
             Input::CleanedUp(app) => engine.handle_cleaned_up(now, app),
             Input::Run(task) => task(now, engine),

@@ -43,7 +43,7 @@ etcd --data-dir /var/lib/etcd &>etcd.log &
 kube-apiserver --etcd-servers=http://127.0.0.1:2379 --bind-address=127.0.0.1 --advertise-address="$node" --secure-port=16443 \
   --cert-dir=certs --token-auth-file=tokens.csv --authorization-mode=RBAC --service-account-issuer=https://127.0.0.1:16443 \
   --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key \
-  --service-cluster-ip-range=10.96.0.0/24 &>api-server.log &
+  --kubelet-preferred-address-types=InternalIP --service-cluster-ip-range=10.96.0.0/24 &>api-server.log &
 retry test -s certs/apiserver.key
 {
   kubectl config set-cluster test --server https://127.0.0.1:16443 --certificate-authority "$PWD/certs/apiserver.crt" --embed-certs
@@ -76,7 +76,9 @@ cat >kubelet.yaml <<YAML
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
-enableServer: false
+# For attaching to pods. Only the test can reach its network namespace.
+authentication: { anonymous: { enabled: true }, webhook: { enabled: false } }
+authorization: { mode: AlwaysAllow }
 healthzPort: 0
 cgroupsPerQOS: false
 enforceNodeAllocatable: []

@@ -176,12 +176,20 @@ impl Adapter for KubernetesAdapter {
         let mut attached = pods
             .attach(&self.names.of(warm), &input_only.container(pod::executor_name(&self.settings)))
             .await?;
-        let mut input = attached.stdin().context("the pod has no standard input")?;
+        let (mut input, status) =
+            attached.stdin().zip(attached.take_status()).context("the pod has no standard input")?;
         input.write_all(warm::order(spec, None, &Default::default()).as_bytes()).await?;
         input.shutdown().await?;
         // Its own task does the sending, and Kubernetes need not hang up when that is done.
-        tokio::time::timeout(DELIVERY, attached.join()).await.unwrap_or(Ok(()))?;
-        Ok(())
+        let Ok((outcome, status)) =
+            tokio::time::timeout(DELIVERY, async { tokio::join!(attached.join(), status) }).await
+        else {
+            return Ok(());
+        };
+        match status.filter(|status| status.status.as_deref() != Some("Success")) {
+            Some(failure) => anyhow::bail!(failure.message.unwrap_or_default()),
+            None => Ok(outcome?),
+        }
     }
 
     async fn stop(&self, container: ContainerId) -> Result<Stopping, AdapterError> {

@@ -185,6 +185,14 @@ impl Engine {
         }
     }
 
+    /// A failure may have been a success. An executor that has registered stays, and the driver is asked about any other.
+    pub fn handle_failed_hand_over(&mut self, now: Time, warm: ContainerId, reason: String) {
+        let ContainerId { app, executor } = self.warm.owner_of(warm);
+        if self.apps.get(&app).is_none_or(|app| app.model.executors.get(executor).is_none()) {
+            self.handle_notice(now, warm, Notice::Doomed(reason));
+        }
+    }
+
     /// Call it after the applications have had the listing.
     pub(super) fn handle_warm_listing(&mut self, now: Time, as_of: Time, listed: &BTreeSet<ContainerId>) {
         for (id, warm) in self.warm.waiting.clone() {

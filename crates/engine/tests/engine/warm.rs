@@ -1,6 +1,5 @@
 //! Pools of executors that are started before anyone asks.
 
-use apportion_engine::reasons::Notice;
 use apportion_engine::*;
 
 use crate::driver::tasks;
@@ -105,11 +104,26 @@ fn a_restart_keeps_those_that_are_at_work_completes_a_hand_over_and_replaces_the
     assert_eq!(Vec::from_iter(world.warm.keys().map(|name| name.executor.0)), [4]);
 }
 
+fn fail_hand_over(world: &mut World) {
+    world.engine.handle_failed_hand_over(world.now, ContainerId::warm(ExecutorId(1)), "no answer".to_owned());
+    world.settle();
+}
+
+#[test]
+fn an_executor_that_registered_stays_though_its_hand_over_seemed_to_fail() {
+    let mut world = warm_world(5, 2);
+    let app = world.start(matching("minExecutors=1"));
+    world.pass(10);
+    fail_hand_over(&mut world);
+    world.pass(40);
+    assert_eq!((world.executors(app), world.launches_of(app).len()), (vec![ExecutorId(1)], 0));
+}
+
 #[test]
 fn after_a_failed_hand_over_the_application_starts_cold() {
     let mut world = warm_world(5, 2);
     let app = world.start(matching("minExecutors=1"));
-    world.notify(AppId::WARM, ExecutorId(1), Notice::Doomed("it cannot be reached".to_owned()));
+    fail_hand_over(&mut world);
     world.pass(40);
     assert_eq!((world.executors(app), world.launches_of(app).len()), (vec![ExecutorId(2)], 1));
 }
