@@ -140,7 +140,7 @@ final class Session {
     } else if (message.has("executorsLost")) {
       message.get("executorsLost").path("executors").forEach(cluster::lose);
     } else if (message.has("warning")) {
-      LOG.warn("Apportion: {}", messageOf(message, "warning"));
+      LOG.warn("{}", messageOf(message, "warning"));
     } else if (message.has("refusal")) {
       fail("Apportion: " + messageOf(message, "refusal"));
     }
