@@ -14,7 +14,8 @@ pub const JANINO: &str = "org.codehaus.janino.SimpleCompiler";
 pub const PRESTART: &str = include_str!("Prestart.java");
 
 /// Variables that neither the JVM nor anything in `Prestart.java` reads, and that can so be set later.
-const LATE_VARIABLES: [&str; 5] = ["PATH", "HOME", "SPARK_USER", "OMP_NUM_THREADS", "SPARK_BUFFER_SIZE"];
+const LATE_VARIABLES: [&str; 6] =
+    ["PATH", "HOME", "SPARK_USER", "SPARK_EXECUTOR_MEMORY", "OMP_NUM_THREADS", "SPARK_BUFFER_SIZE"];
 const LATE_PREFIXES: [&str; 4] = ["_SPARK_", "SPARK_AUTH_", "PYTHON", "PYSPARK_"];
 /// Those of a driver's host that the JVM reads.
 pub const LOCALE: [&str; 3] = ["LANG", "LC_ALL", "TZ"];
