@@ -10,6 +10,9 @@ use apportion_client::{Coordinator, Tls};
 use crate::config::DEFAULT_GRPC;
 use crate::home::{Home, variable};
 
+/// An application's setting, which wins over [`address`].
+pub const ADDRESS: &str = "spark.apportion.address";
+
 /// A value, and the setting that it came from.
 pub struct Sourced<T> {
     pub value: T,

@@ -6,11 +6,10 @@ use anyhow::{Context, Result, bail};
 use apportion_engine::units;
 use apportion_proto::{Hello, Mode};
 
-use crate::locate::{self, Located, Sourced};
+use crate::locate::{self, ADDRESS, Located, Sourced};
 use crate::spark::MASTER_PREFIX;
 
 pub const ON_UNAVAILABLE: &str = "spark.apportion.onUnavailable";
-const ADDRESS: &str = "spark.apportion.address";
 const LOCAL_MAX: &str = "spark.apportion.local.maxExecutors";
 const DEFAULT_CONNECT: Duration = Duration::from_secs(10);
 const DEFAULT_WAIT: Duration = Duration::from_secs(300);

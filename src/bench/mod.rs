@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 pub use driver::Target;
-use server::{Schema, Server};
+use server::{Server, in_own_schema};
 
 /// By the names that `--json` prints.
 pub type Figures = BTreeMap<&'static str, f64>;
@@ -39,7 +39,7 @@ impl Scale {
 
 /// Each load gets a new coordinator and a new database.
 pub async fn with_own_coordinator(load: Load, scale: Scale, postgres: Option<&str>) -> Result<Figures> {
-    Schema::around(postgres, async |database| {
+    in_own_schema(postgres, async |database| {
         let mut ours = Server::coordinator(database).await?;
         Ok(match load {
             Load::Ingest => {
@@ -94,7 +94,7 @@ pub async fn with_running_coordinator(load: Load, scale: Scale, target: &Target)
 
 /// The coordinator's memory after each tenth of `time`, while applications come and go.
 pub async fn soak(time: Duration, scale: Scale, postgres: Option<&str>) -> Result<Vec<(u64, f64)>> {
-    Schema::around(postgres, async |database| {
+    in_own_schema(postgres, async |database| {
         loads::churn(&Server::coordinator(database).await?, time, scale).await
     })
     .await

@@ -103,22 +103,18 @@ fn this_program(folder: &TempDir) -> Result<Command> {
 }
 
 /// Keeps a run apart from whatever else a PostgreSQL database holds.
-pub struct Schema;
-
-impl Schema {
-    /// Gives `run` the URL of a new schema, and drops that afterwards.
-    pub async fn around<T>(
-        url: Option<&str>,
-        run: impl AsyncFnOnce(Option<String>) -> Result<T>,
-    ) -> Result<T> {
-        let Some(url) = url else { return run(None).await };
-        let mut connection = PgConnection::connect(url).await.context("cannot use --postgres")?;
-        let name = format!("apportion_bench_{}", crate::secret::random_hex::<4>()?);
-        sqlx::query(AssertSqlSafe(format!("CREATE SCHEMA {name}"))).execute(&mut connection).await?;
-        let mut url = reqwest::Url::parse(url)?;
-        url.query_pairs_mut().append_pair("options[search_path]", &name);
-        let outcome = run(Some(url.into())).await;
-        sqlx::query(AssertSqlSafe(format!("DROP SCHEMA {name} CASCADE"))).execute(&mut connection).await?;
-        outcome
-    }
+/// Gives `run` the URL of a new schema, and drops that afterwards.
+pub async fn in_own_schema<T>(
+    url: Option<&str>,
+    run: impl AsyncFnOnce(Option<String>) -> Result<T>,
+) -> Result<T> {
+    let Some(url) = url else { return run(None).await };
+    let mut connection = PgConnection::connect(url).await.context("cannot use --postgres")?;
+    let name = format!("apportion_bench_{}", crate::secret::random_hex::<4>()?);
+    sqlx::query(AssertSqlSafe(format!("CREATE SCHEMA {name}"))).execute(&mut connection).await?;
+    let mut url = reqwest::Url::parse(url)?;
+    url.query_pairs_mut().append_pair("options[search_path]", &name);
+    let outcome = run(Some(url.into())).await;
+    sqlx::query(AssertSqlSafe(format!("DROP SCHEMA {name} CASCADE"))).execute(&mut connection).await?;
+    outcome
 }

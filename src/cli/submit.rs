@@ -12,10 +12,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::queue;
 use crate::agent::TICKET_VARIABLE;
 use crate::home::Home;
-use crate::locate;
+use crate::locate::{self, ADDRESS};
 use crate::spark::{self, Installation, MASTER_PREFIX, PLUGIN_CLASS, Submission};
-
-const ADDRESS: &str = "spark.apportion.address";
 
 pub fn run(tenant: Option<String>, arguments: Vec<OsString>) -> Result<()> {
     let spark = Installation::find()?;
