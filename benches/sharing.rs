@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use apportion_engine::model::Event;
 use apportion_engine::output::{Effect, Message};
-use apportion_engine::reasons::{Exit, ExitCause, Notice};
+use apportion_engine::reasons::{ContainerEvent, Exit, ExitCause};
 use apportion_engine::*;
 
 const APPLICATIONS_PER_TENANT: u64 = 10;
@@ -75,10 +75,10 @@ impl Cluster {
                     Effect::Tell(app, Message::Release(release)) => {
                         engine.handle_release_answer(now, app, release.mode, &release.executors, &[]);
                     }
-                    Effect::Stop(container) => engine.handle_notice(
+                    Effect::Stop(container) => engine.handle_container_event(
                         now,
                         container,
-                        Notice::Exited(Exit::new(ExitCause::Evicted, "")),
+                        ContainerEvent::Exited(Exit::new(ExitCause::Evicted, "")),
                     ),
                     Effect::Tell(..) | Effect::CleanUp(_) | Effect::Forget(_) => {}
                 }
@@ -101,7 +101,11 @@ impl Cluster {
     fn churn(&mut self) {
         for _ in 0..20_000 {
             let container = self.containers.pop_front().unwrap();
-            self.engine.handle_notice(Time(0), container, Notice::Exited(Exit::new(ExitCause::Evicted, "")));
+            self.engine.handle_container_event(
+                Time(0),
+                container,
+                ContainerEvent::Exited(Exit::new(ExitCause::Evicted, "")),
+            );
             self.run_to_rest();
         }
     }

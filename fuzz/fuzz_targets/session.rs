@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use apportion::server::upstream::{self, Decoded, Decoder};
 use apportion_engine::output::Effect;
-use apportion_engine::reasons::{Exit, ExitCause, Notice};
+use apportion_engine::reasons::{Exit, ExitCause, ContainerEvent};
 use apportion_engine::*;
 use apportion_proto::SessionRequest;
 use apportion_proto::session_request::Message as Up;
@@ -58,7 +58,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
                 }
                 Effect::Stop(container) => {
                     containers.remove(&container);
-                    engine.handle_notice(now, container, Notice::Exited(Exit::new(ExitCause::Evicted, "")));
+                    engine.handle_container_event(now, container, ContainerEvent::Exited(Exit::new(ExitCause::Evicted, "")));
                 }
                 _ => {}
             }

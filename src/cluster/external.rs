@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::{Context, anyhow};
 use apportion_client::{Channel, Coordinator, Tls};
-use apportion_engine::reasons::{Exit, ExitCause, LaunchError, Notice};
+use apportion_engine::reasons::{ContainerEvent, Exit, ExitCause, LaunchError};
 use apportion_engine::{AppId, ContainerId, ExecutorId};
 use apportion_proto::adapter_service_client::AdapterServiceClient;
 use apportion_proto::launch_response::Failure;
@@ -49,14 +49,14 @@ fn received(container: proto::ContainerId) -> ContainerId {
     ContainerId { app: AppId(container.application), executor: ExecutorId(container.executor) }
 }
 
-fn notice(response: proto::WatchResponse) -> Option<(ContainerId, Notice)> {
+fn notice(response: proto::WatchResponse) -> Option<(ContainerId, ContainerEvent)> {
     let Message::Notice(notice) = response.message? else { return None };
     let news = match notice.news {
-        None => Notice::Present,
-        Some(News::Unschedulable(why)) => Notice::Unschedulable(why),
-        Some(News::CannotStart(why)) => Notice::CannotStart(why),
-        Some(News::Doomed(why)) => Notice::Doomed(why),
-        Some(News::Exited(ended)) => Notice::Exited(match (ended.cause(), ended.code) {
+        None => ContainerEvent::Present,
+        Some(News::Unschedulable(why)) => ContainerEvent::Unschedulable(why),
+        Some(News::CannotStart(why)) => ContainerEvent::CannotStart(why),
+        Some(News::Doomed(why)) => ContainerEvent::Terminating(why),
+        Some(News::Exited(ended)) => ContainerEvent::Exited(match (ended.cause(), ended.code) {
             (proto::ExitCause::Unspecified, Some(code)) => exit::by_status(code, &ended.message),
             (proto::ExitCause::Unspecified, None) => Exit::new(ExitCause::Vanished, ended.message),
             (proto::ExitCause::OutOfMemory, code) => {
@@ -78,7 +78,7 @@ impl Adapter for ExternalAdapter {
             cluster: self.cluster.clone(),
             container: sent(spec.launch.container),
             tenant: template.placement.tenant.clone(),
-            cores: shape.cores,
+            cores: shape.cores.rounded_up(),
             memory_mib: shape.memory_mib,
             resources: shape.other.clone(),
             image: template.placement.image.clone().unwrap_or_default(),

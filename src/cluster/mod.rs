@@ -15,7 +15,7 @@ pub mod warm;
 
 use std::collections::BTreeSet;
 
-use apportion_engine::reasons::{LaunchError, Notice};
+use apportion_engine::reasons::{ContainerEvent, LaunchError};
 use apportion_engine::{AppId, ContainerId};
 use async_trait::async_trait;
 pub use calls::{Calls, calls};
@@ -48,7 +48,7 @@ pub struct Watch {
     /// Every container that may take room. One that has ended is listed too if its exit is among the notices.
     pub containers: BTreeSet<ContainerId>,
     /// All that has happened since the listing, or since before it. End it if something may have been missed.
-    pub notices: BoxStream<'static, (ContainerId, Notice)>,
+    pub notices: BoxStream<'static, (ContainerId, ContainerEvent)>,
 }
 
 /// One kind of cluster. Every call must be safe to repeat. Retries, timeouts and limits are added around it.

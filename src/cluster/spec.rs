@@ -72,7 +72,7 @@ impl ContainerSpec {
         let options = [
             ("--driver-url", template.command.driver_url.clone()),
             ("--executor-id", launch.container.executor.to_string()),
-            ("--cores", launch.shape.cores.to_string()),
+            ("--cores", launch.shape.cores.rounded_up().to_string()),
             ("--app-id", template.spark_id.clone()),
             ("--resourceProfileId", launch.profile.to_string()),
         ];

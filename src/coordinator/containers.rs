@@ -7,7 +7,7 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use apportion_engine::reasons::{Exit, ExitCause, Notice};
+use apportion_engine::reasons::{ContainerEvent, Exit, ExitCause};
 use apportion_engine::{AppId, ContainerId};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt, future};
@@ -97,17 +97,17 @@ impl Courier {
             std::pin::pin!(watch.notices.take_until(timeout(RELIST_EVERY, self.relist.notified())));
         while let Some((container, notice)) = notices.next().await {
             match (&notice, self.doubts().get_mut(&container)) {
-                (Notice::Exited(_), Some(Doubt::Repeated)) => break,
-                (Notice::Exited(exit), Some(Doubt::Launching(held))) => {
+                (ContainerEvent::Exited(_), Some(Doubt::Repeated)) => break,
+                (ContainerEvent::Exited(exit), Some(Doubt::Launching(held))) => {
                     *held = Some(exit.clone());
                     continue;
                 }
-                (Notice::Doomed(reason), _) => {
+                (ContainerEvent::Terminating(reason), _) => {
                     tracing::debug!(app = %container.app, executor = %container.executor, reason, "about to be lost");
                 }
                 _ => {}
             }
-            self.coordinator.send(Input::Notice(container, notice)).await?;
+            self.coordinator.send(Input::Container(container, notice)).await?;
         }
         Ok(())
     }
@@ -131,7 +131,7 @@ impl Courier {
         match doubt {
             Some(Doubt::Launching(Some(_))) if is_repeat => self.relist.notify_one(),
             Some(Doubt::Launching(Some(exit))) => {
-                self.coordinator.send(Input::Notice(container, Notice::Exited(exit))).await.ok()?
+                self.coordinator.send(Input::Container(container, ContainerEvent::Exited(exit))).await.ok()?
             }
             _ => {}
         }
@@ -185,11 +185,13 @@ impl Courier {
             Order::Stop(container) => {
                 let notice = match self.calls.stop.clone().oneshot(container).await.ok()? {
                     Stopping::Gone => {
-                        Notice::Exited(Exit::new(ExitCause::Evicted, "the coordinator stopped it"))
+                        ContainerEvent::Exited(Exit::new(ExitCause::Evicted, "the coordinator stopped it"))
                     }
-                    Stopping::Leaving => Notice::Doomed("the coordinator is stopping it".to_owned()),
+                    Stopping::Leaving => {
+                        ContainerEvent::Terminating("the coordinator is stopping it".to_owned())
+                    }
                 };
-                Input::Notice(container, notice)
+                Input::Container(container, notice)
             }
             Order::CleanUp(app) => {
                 self.calls.clean_up.clone().oneshot(app).await.ok()?;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use apportion_engine::conf::ProfileRequest;
 use apportion_engine::model::{Event, Snapshot};
 use apportion_engine::output::{Message, ReleaseMode};
-use apportion_engine::reasons::{EndReason, LaunchError, Notice, Refusal};
+use apportion_engine::reasons::{ContainerEvent, EndReason, LaunchError, Refusal};
 use apportion_engine::status::ApplicationStatus;
 use apportion_engine::{AppId, Arrival, ContainerId, Engine, ExecutorId, ProfileId, Registration, Time};
 use tokio::sync::{mpsc, oneshot};
@@ -69,7 +69,7 @@ pub enum Input {
     Hello(Box<Hello>),
     Report(Connection, Report, Option<Turn>),
     Launched(ContainerId, Result<(), LaunchError>),
-    Notice(ContainerId, Notice),
+    Container(ContainerId, ContainerEvent),
     FailedHandOver(ContainerId, String),
     CleanedUp(AppId),
     Listing {

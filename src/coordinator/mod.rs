@@ -104,7 +104,7 @@ impl Coordinator {
                 let (output, syncs) =
                     (self.engine.poll_output(self.clock.now()), std::mem::take(&mut self.syncs));
                 let answer = move || syncs.into_iter().for_each(|sync| sync.send(()).unwrap_or_default());
-                self.observer.observe(&self.engine, &output.milestones);
+                self.observer.observe(&self.engine, &output.timeline);
                 if output.records.is_empty() {
                     answer();
                     self.carry_out(output.effects);
@@ -143,8 +143,8 @@ impl Coordinator {
                 turn.spent.on(|| self.drivers.hear(now, engine, connection, report))
             }
             Input::Launched(container, result) => engine.handle_launched(now, container, result),
-            Input::Notice(container, notice) => engine.handle_notice(now, container, notice),
-            Input::FailedHandOver(warm, reason) => engine.handle_failed_hand_over(now, warm, reason),
+            Input::Container(container, notice) => engine.handle_container_event(now, container, notice),
+            Input::FailedHandOver(warm, reason) => engine.handle_failed_warm_assignment(now, warm, reason),
             Input::Listing { as_of, containers } => engine.handle_listing(now, as_of, &containers),
             Input::CleanedUp(app) => engine.handle_cleaned_up(now, app),
             Input::Run(task) => task(now, engine),
@@ -211,8 +211,8 @@ fn log(record: &Record) {
         Record::Launched(_)
         | Record::Closed(_)
         | Record::Used(_)
-        | Record::Story(..)
-        | Record::Learnt(..) => {}
+        | Record::Timeline(..)
+        | Record::RunRecorded(..) => {}
         Record::Paused { tenant, paused } => tracing::info!(tenant, paused, "pause changed"),
         Record::Gone(container, exit) => {
             tracing::info!(app = %container.app, executor = %container.executor, reason = exit.message, "executor gone");

@@ -71,7 +71,7 @@ pub fn wait(wait: &Wait) -> proto::Wait {
         Wait::AtCap(_) => WaitReason::TenantAtMax,
         Wait::Gang { .. } | Wait::GangAboveMax { .. } => WaitReason::Gang,
         Wait::MayNotBorrow(_) => WaitReason::MayNotBorrow,
-        Wait::HandOver(_) => WaitReason::HandOver,
+        Wait::Pending(_) => WaitReason::HandOver,
         Wait::TooManyApplications { .. } => WaitReason::TooManyApplications,
         Wait::Backoff(_) => WaitReason::LaunchBackoff,
         Wait::Blocked(_) => WaitReason::Blocked,

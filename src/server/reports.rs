@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use apportion_engine::reasons::Stay;
+use apportion_engine::reasons::RetentionReason;
 use apportion_engine::status::{ApplicationStatus, ExecutorStatus, Explanation, State, TenantStatus};
-use apportion_engine::story::Story;
+use apportion_engine::timeline::Timeline;
 use apportion_engine::usage::PERIOD;
 use apportion_engine::{AppId, Engine, Registration, Time};
 use apportion_proto::{
@@ -45,7 +45,7 @@ impl Term {
     }
 
     /// Another tenant's application is not found, as if there were none.
-    pub async fn explain(&self, sight: Sight, key: &str) -> Result<(ExplainResponse, Story), Status> {
+    pub async fn explain(&self, sight: Sight, key: &str) -> Result<(ExplainResponse, Timeline), Status> {
         let key: Arc<str> = key.trim().into();
         let look = {
             let (sight, key) = (sight.clone(), Arc::clone(&key));
@@ -56,7 +56,7 @@ impl Term {
                 (now, id.and_then(|id| engine.explain(now, id, |tenant| sight.covers(tenant))))
             }
         };
-        let (mut response, story) = match self.coordinator.with_engine(look).await? {
+        let (mut response, timeline) = match self.coordinator.with_engine(look).await? {
             (now, Some(explanation)) => running(now, explanation),
             (now, None) => {
                 let unknown =
@@ -67,17 +67,17 @@ impl Term {
                     .find_finished(&key, |tenant| sight.covers(tenant))
                     .await?
                     .ok_or_else(unknown)?;
-                let story = self.store.story(found.id).await?;
-                (ExplainResponse { now: now.0, ..finished(found) }, story)
+                let timeline = self.store.timeline(found.id).await?;
+                (ExplainResponse { now: now.0, ..finished(found) }, timeline)
             }
         };
-        response.decisions = story
+        response.decisions = timeline
             .decisions
             .iter()
             .map(|(at, text)| proto::Decision { at: at.0, message: text.clone() })
             .collect();
-        response.peak_executors = story.peak_executors;
-        Ok((response, story))
+        response.peak_executors = timeline.peak_executors;
+        Ok((response, timeline))
     }
 
     pub async fn usage(&self, sight: Sight, request: GetUsageRequest) -> Result<GetUsageResponse, Status> {
@@ -102,7 +102,7 @@ impl Term {
     }
 }
 
-fn running(now: Time, explanation: Explanation) -> (ExplainResponse, Story) {
+fn running(now: Time, explanation: Explanation) -> (ExplainResponse, Timeline) {
     let holders = explanation.holders.into_iter().map(|holder| proto::Holder {
         application_id: holder.spark_id,
         tenant: holder.tenant,
@@ -116,7 +116,7 @@ fn running(now: Time, explanation: Explanation) -> (ExplainResponse, Story) {
         executors: explanation.executors.into_iter().map(executor).collect(),
         ..ExplainResponse::default()
     };
-    (response, explanation.story)
+    (response, explanation.timeline)
 }
 
 fn finished(found: Finished) -> ExplainResponse {
@@ -141,14 +141,16 @@ fn finished(found: Finished) -> ExplainResponse {
 
 fn executor(status: ExecutorStatus) -> proto::ExecutorStatus {
     let reason = match status.stay {
-        Stay::Starting | Stay::Blocked(_) => StayReason::Starting,
-        Stay::Tasks(_) => StayReason::Tasks,
-        Stay::NeededShuffle { .. } | Stay::Shuffle(_) => StayReason::Shuffle,
-        Stay::Checkpoint | Stay::Cache(_) => StayReason::Cache,
-        Stay::Minimum(_) | Stay::Fixed | Stay::Wanted(_) => StayReason::Wanted,
-        Stay::Idle => StayReason::Idle,
-        Stay::Leaving { .. } => StayReason::Leaving,
-        Stay::DriverAbsent => StayReason::DriverAbsent,
+        RetentionReason::Starting | RetentionReason::Blocked(_) => StayReason::Starting,
+        RetentionReason::Tasks(_) => StayReason::Tasks,
+        RetentionReason::NeededShuffle { .. } | RetentionReason::Shuffle(_) => StayReason::Shuffle,
+        RetentionReason::Checkpoint | RetentionReason::Cache(_) => StayReason::Cache,
+        RetentionReason::Minimum(_) | RetentionReason::Fixed | RetentionReason::Wanted(_) => {
+            StayReason::Wanted
+        }
+        RetentionReason::Idle => StayReason::Idle,
+        RetentionReason::Leaving { .. } => StayReason::Leaving,
+        RetentionReason::DriverAbsent => StayReason::DriverAbsent,
     };
     proto::ExecutorStatus {
         id: status.id.0,

@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use apportion_engine::status::TenantStatus;
-use apportion_engine::story::extend;
+use apportion_engine::timeline::extend;
 use apportion_engine::{Millis, Time};
 
 use crate::coordinator::Handle;

@@ -208,16 +208,16 @@ impl Rows {
                     Change::Meter,
                     json!([app, usage.profile.0, to_string(shape)?, to_string(&usage.reading)?]),
                 );
-                let numbers = [app, usage.period.0, shape.cores.into(), shape.memory_mib]
+                let numbers = [app, usage.period.0, shape.cores.rounded_up().into(), shape.memory_mib]
                     .into_iter()
                     .chain(usage.millis.0);
                 let numbers = numbers.chain([usage.borrowed_millis, usage.avoidable_millis]);
                 self.push(Change::Use, numbers.map(u64::cast_signed).collect());
             }
-            Record::Learnt(key, experience) => {
+            Record::RunRecorded(key, experience) => {
                 self.push(Change::Learn, json!([text(key), to_string(experience)?, at]))
             }
-            Record::Story(app, story) => self.push(Change::Tell, json!([app.0, to_string(story)?])),
+            Record::Timeline(app, timeline) => self.push(Change::Tell, json!([app.0, to_string(timeline)?])),
             Record::Paused { tenant, paused } => {
                 let (change, undone) =
                     if *paused { (Change::Pause, Change::Resume) } else { (Change::Resume, Change::Pause) };

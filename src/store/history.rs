@@ -1,6 +1,6 @@
 //! Applications that have ended.
 
-use apportion_engine::story::Story;
+use apportion_engine::timeline::Timeline;
 use apportion_engine::{AppId, Registration, Time};
 use futures_util::TryStreamExt;
 use sqlx::any::AnyArguments;
@@ -82,10 +82,10 @@ impl Store {
         Ok(found)
     }
 
-    pub async fn story(&self, app: AppId) -> Result<Story, StoreError> {
+    pub async fn timeline(&self, app: AppId) -> Result<Timeline, StoreError> {
         let select =
             query_scalar("SELECT story FROM stories WHERE application = $1").bind(app.0.cast_signed());
-        let story: Option<String> = select.fetch_optional(&self.reports).await?;
-        Ok(serde_json::from_str(story.as_deref().unwrap_or("{}"))?)
+        let timeline: Option<String> = select.fetch_optional(&self.reports).await?;
+        Ok(serde_json::from_str(timeline.as_deref().unwrap_or("{}"))?)
     }
 }

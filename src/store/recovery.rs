@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use apportion_engine::{
-    AppId, ExecutorId, ProfileId, Recovered, RecoveredApplication, RecoveredContainer, Shape, experience,
+    AppId, ExecutorId, ProfileId, Recovered, RecoveredApplication, RecoveredContainer, Shape, history,
 };
 use sqlx::{AnyPool, query_as, query_scalar};
 
@@ -20,12 +20,12 @@ pub async fn recover(pool: &AnyPool) -> Result<Recovered, StoreError> {
     .fetch_all(pool)
     .await?;
     let mut applications = BTreeMap::new();
-    for (id, registration, ended_at, last_executor, story) in rows {
+    for (id, registration, ended_at, last_executor, timeline) in rows {
         let application = RecoveredApplication {
             id: AppId(id.cast_unsigned()),
             registration: serde_json::from_str(&registration)?,
             ended: ended_at.is_some(),
-            story: serde_json::from_str(&story)?,
+            timeline: serde_json::from_str(&timeline)?,
             last_executor: ExecutorId(last_executor.unwrap_or(0) as u32),
             ..RecoveredApplication::default()
         };
@@ -71,14 +71,13 @@ pub async fn recover(pool: &AnyPool) -> Result<Recovered, StoreError> {
     let last_warm: Option<i64> =
         query_scalar("SELECT MAX(executor) FROM containers WHERE application = 0").fetch_one(pool).await?;
     let select = query_as("SELECT name, experience FROM experiences ORDER BY ended_at DESC LIMIT $1");
-    let experiences: Vec<(String, String)> =
-        select.bind(experience::REMEMBERED as i64).fetch_all(pool).await?;
+    let experiences: Vec<(String, String)> = select.bind(history::REMEMBERED as i64).fetch_all(pool).await?;
     let experiences =
         experiences.into_iter().rev().map(|(key, json)| Ok((key, serde_json::from_str(&json)?)));
     Ok(Recovered {
         warm: waiting,
         last_warm: ExecutorId(last_warm.unwrap_or(0) as u32),
-        experiences: experiences.collect::<Result<_, StoreError>>()?,
+        history: experiences.collect::<Result<_, StoreError>>()?,
         last_app: AppId(last_app.cast_unsigned()),
         applications: applications.into_values().collect(),
         paused_tenants: query_scalar("SELECT tenant FROM paused_tenants")

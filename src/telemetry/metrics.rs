@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::Result;
 use apportion_engine::Time;
 use apportion_engine::reasons::{ExitCause, ReleaseCause};
-use apportion_engine::story::Milestone;
+use apportion_engine::timeline::TimelineEvent;
 use apportion_proto::{GetStatusResponse, TenantStatus};
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Counter, Histogram, MeterProvider};
@@ -166,20 +166,22 @@ impl Metrics {
         *self.census.lock().unwrap_or_else(PoisonError::into_inner) = census;
     }
 
-    pub(super) fn count(&self, now: Time, milestone: &Milestone) {
+    pub(super) fn count(&self, now: Time, event: &TimelineEvent) {
         let seconds_since = |then: Time| (now - then).0 as f64 / 1000.0;
-        match milestone {
-            Milestone::Launched { requested_at, .. } => {
+        match event {
+            TimelineEvent::Launched { requested_at, .. } => {
                 self.launches.record(seconds_since(*requested_at), &[])
             }
-            Milestone::Registered { launched_at, .. } => {
+            TimelineEvent::Registered { launched_at, .. } => {
                 self.registered.add(1, &[]);
                 launched_at.iter().for_each(|&at| self.starts.record(seconds_since(at), &[]));
             }
-            Milestone::Releasing(executors, cause) => {
+            TimelineEvent::Releasing(executors, cause) => {
                 self.released.add(executors.len() as u64, &[KeyValue::new("cause", release_label(*cause))])
             }
-            Milestone::Lost(_, exit) => self.lost.add(1, &[KeyValue::new("cause", exit_label(exit.cause))]),
+            TimelineEvent::Lost(_, exit) => {
+                self.lost.add(1, &[KeyValue::new("cause", exit_label(exit.cause))])
+            }
             _ => {}
         }
     }
@@ -205,9 +207,9 @@ pub(super) fn release_label(cause: ReleaseCause) -> &'static str {
     match cause {
         ReleaseCause::Idle => "idle",
         ReleaseCause::Unwanted => "unwanted",
-        ReleaseCause::TakenBack => "taken_back",
+        ReleaseCause::Preempted => "taken_back",
         ReleaseCause::OverCap => "over_cap",
-        ReleaseCause::Doomed => "doomed",
+        ReleaseCause::Terminating => "doomed",
         ReleaseCause::HostDrained => "host_drained",
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use apportion_engine::story::Milestone;
+use apportion_engine::timeline::TimelineEvent;
 use apportion_engine::{AppId, Engine, Time};
 pub use metrics::{Census, Metrics};
 use opentelemetry::trace::TracerProvider;
@@ -94,7 +94,7 @@ impl Telemetry {
     }
 }
 
-/// One term's view of the engine's milestones.
+/// One term's view of the engine's timeline.
 #[derive(Default)]
 pub struct Observer {
     metrics: Option<Arc<Metrics>>,
@@ -102,15 +102,15 @@ pub struct Observer {
 }
 
 impl Observer {
-    pub fn observe(&mut self, engine: &Engine, milestones: &[(Time, AppId, Milestone)]) {
-        for (at, app, milestone) in milestones {
-            if let Milestone::Waits(wait) = milestone {
+    pub fn observe(&mut self, engine: &Engine, timeline: &[(Time, AppId, TimelineEvent)]) {
+        for (at, app, event) in timeline {
+            if let TimelineEvent::Waits(wait) = event {
                 tracing::debug!(%app, reason = wait.to_string(), "waiting");
             }
-            self.metrics.iter().for_each(|metrics| metrics.count(*at, milestone));
+            self.metrics.iter().for_each(|metrics| metrics.count(*at, event));
             self.traces
                 .iter_mut()
-                .for_each(|traces| traces.follow(*at, *app, engine.registration(*app), milestone));
+                .for_each(|traces| traces.follow(*at, *app, engine.registration(*app), event));
         }
     }
 

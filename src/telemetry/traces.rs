@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use apportion_engine::output::ReleaseMode;
-use apportion_engine::story::Milestone;
+use apportion_engine::timeline::TimelineEvent;
 use apportion_engine::{AppId, ExecutorId, ProfileId, Registration, Time};
 use opentelemetry::trace::{Span, SpanBuilder, TraceContextExt};
 use opentelemetry::{Context, KeyValue};
@@ -67,7 +67,7 @@ impl Traces {
         Self { tracer, open: BTreeMap::new() }
     }
 
-    pub fn follow(&mut self, now: Time, app: AppId, who: Option<&Registration>, milestone: &Milestone) {
+    pub fn follow(&mut self, now: Time, app: AppId, who: Option<&Registration>, event: &TimelineEvent) {
         let (tracer, open) = (&self.tracer, self.open.entry(app).or_default());
         let begin = |name: &'static str, since, attributes: Vec<KeyValue>| {
             let names = who.map(|who| {
@@ -81,13 +81,13 @@ impl Traces {
                 .with_attributes(names.into_iter().flatten().chain(attributes));
             Open { root: Context::new().with_span(root.start(tracer)), since: now, step: None }
         };
-        match *milestone {
-            Milestone::Lacks { profile, since } => {
+        match *event {
+            TimelineEvent::Lacks { profile, since } => {
                 let trace = begin("scale up", since, vec![number("spark.profile.id", profile.0)]);
                 trace.add(tracer, "backlog", since, now, None);
                 open.insert(Subject::ScaleUp(profile), trace);
             }
-            Milestone::Granted { profile, executors } => {
+            TimelineEvent::Granted { profile, executors } => {
                 if let Some(trace) = open.get_mut(&Subject::ScaleUp(profile)) {
                     trace.add(
                         tracer,
@@ -99,7 +99,7 @@ impl Traces {
                     trace.since = now;
                 }
             }
-            Milestone::Waits(ref wait) => {
+            TimelineEvent::Waits(ref wait) => {
                 for (_, trace) in open.range(..Subject::Release(ExecutorId(0))) {
                     trace.root.span().add_event_with_timestamp(
                         "wait",
@@ -108,7 +108,7 @@ impl Traces {
                     );
                 }
             }
-            Milestone::Launched { profile, executor, requested_at } => {
+            TimelineEvent::Launched { profile, executor, requested_at } => {
                 if let Some(trace) = open.get(&Subject::ScaleUp(profile)) {
                     trace.add(
                         tracer,
@@ -119,7 +119,7 @@ impl Traces {
                     );
                 }
             }
-            Milestone::Registered { profile, executor, launched_at } => {
+            TimelineEvent::Registered { profile, executor, launched_at } => {
                 if let Some(trace) = open.get(&Subject::ScaleUp(profile)) {
                     trace.add(
                         tracer,
@@ -130,10 +130,10 @@ impl Traces {
                     );
                 }
             }
-            Milestone::Satisfied(profile) => {
+            TimelineEvent::Satisfied(profile) => {
                 open.remove(&Subject::ScaleUp(profile)).into_iter().for_each(|trace| trace.end(tracer, now))
             }
-            Milestone::Releasing(ref executors, cause) => {
+            TimelineEvent::Releasing(ref executors, cause) => {
                 for &id in executors {
                     let attributes = vec![
                         number("spark.executor.id", id.0),
@@ -142,22 +142,22 @@ impl Traces {
                     open.entry(Subject::Release(id)).or_insert_with(|| begin("release", now, attributes));
                 }
             }
-            Milestone::Asked(ref executors, mode) => {
+            TimelineEvent::Asked(ref executors, mode) => {
                 for &id in executors {
                     open.entry(Subject::Release(id))
                         .and_modify(|trace| trace.begin_step(tracer, now, Some(step_name(mode))));
                 }
             }
-            Milestone::Released { executor, kept } => {
+            TimelineEvent::Released { executor, kept } => {
                 if let Some(trace) = open.remove(&Subject::Release(executor)) {
                     trace.root.span().set_attribute(KeyValue::new("apportion.kept", kept));
                     trace.end(tracer, now);
                 }
             }
-            Milestone::Wants { .. }
-            | Milestone::Lost(..)
-            | Milestone::WouldGrant { .. }
-            | Milestone::WouldRelease(_) => {}
+            TimelineEvent::Wants { .. }
+            | TimelineEvent::Lost(..)
+            | TimelineEvent::WouldGrant { .. }
+            | TimelineEvent::WouldRelease(_) => {}
         }
     }
 

@@ -29,7 +29,7 @@ fn registration() -> Registration {
 }
 
 fn shape() -> Shape {
-    Shape { cores: 2, memory_mib: 1408, other: [("gpu".to_owned(), 1)].into() }
+    Shape { cores: Cores::whole(2), memory_mib: 1408, other: [("gpu".to_owned(), 1)].into() }
 }
 
 fn container(executor: u32) -> ContainerId {
@@ -119,7 +119,7 @@ async fn what_is_committed_is_recovered(database: Database) {
         containers: vec![held(1, true), held(2, false)],
         charges: vec![(ProfileId(0), shape(), 4)],
         meters: vec![(ProfileId(1), shape(), READING)],
-        story: Default::default(),
+        timeline: Default::default(),
     };
     assert_eq!(
         store.recover().await.unwrap(),
@@ -240,7 +240,7 @@ async fn a_database_of_every_schema_opens_whole(database: Database) {
         let usage = store.usage(Time(0)..Time(1 << 60), Grouping::Application, |_| true).await.unwrap();
         assert_eq!(usage.iter().filter(|row| row.seconds[0][0] > 0.0).count(), 3);
         let ended = store.find_finished("ended", |_| true).await.unwrap().unwrap();
-        assert_eq!(store.story(ended.id).await.unwrap().decisions[1].1, "is granted 1 executor in all");
+        assert_eq!(store.timeline(ended.id).await.unwrap().decisions[1].1, "is granted 1 executor in all");
         assert!(store.recover().await.unwrap().paused_tenants.contains("etl"));
     }
 }

@@ -1,12 +1,12 @@
 //! What the engine asks of the world.
 
-use crate::experience::Experience;
+use crate::history::RunHistory;
 use crate::ids::{AppId, ContainerId, ExecutorId, ProfileId, TaskId};
 use crate::reasons::{EndReason, Exit, Wait, Warning};
 use crate::registration::Registration;
 use crate::resources::Shape;
-use crate::story::{Milestone, Story};
 use crate::time::Time;
+use crate::timeline::{Timeline, TimelineEvent};
 use crate::usage::Usage;
 
 /// Store `records` first, all or nothing. Only then carry out `effects`, in order.
@@ -16,7 +16,7 @@ pub struct Output {
     pub records: Vec<(Time, Record)>,
     pub effects: Vec<Effect>,
     /// For metrics and traces, which need not wait for the store.
-    pub milestones: Vec<(Time, AppId, Milestone)>,
+    pub timeline: Vec<(Time, AppId, TimelineEvent)>,
 }
 
 /// A change that must survive a restart.
@@ -28,9 +28,9 @@ pub enum Record {
     Closed(AppId),
     Used(Box<Usage>),
     /// Replaces the one before.
-    Story(AppId, Box<Story>),
+    Timeline(AppId, Box<Timeline>),
     /// What a run has shown, for later runs with this key. Replaces the one before.
-    Learnt(String, Box<Experience>),
+    RunRecorded(String, Box<RunHistory>),
     Paused {
         tenant: String,
         paused: bool,
@@ -52,7 +52,7 @@ pub enum Record {
 pub enum Effect {
     /// Answer with `Engine::handle_launched`. May be repeated for one container after a restart.
     Launch(Launch),
-    /// Answer with `Engine::handle_notice` once the container is gone.
+    /// Answer with `Engine::handle_container_event` once the container is gone.
     Stop(ContainerId),
     /// Answer with `Engine::handle_cleaned_up`. It is repeated after a restart until then.
     CleanUp(AppId),

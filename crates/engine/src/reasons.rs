@@ -40,8 +40,8 @@ pub enum Wait {
     AtCap(Cap),
     #[error("its tenant is not preemptible, and what is left of {0} is guaranteed to others")]
     MayNotBorrow(Cap),
-    #[error("room for {0} executor(s) is promised to it, and others are leaving that room")]
-    HandOver(u32),
+    #[error("capacity for {0} executor(s) is allocated to it, and other executors are still leaving it")]
+    Pending(u32),
     #[error("{} of {limit} running application(s) is reached", whose("limit", tenant, user.as_deref()))]
     TooManyApplications { tenant: String, user: Option<String>, limit: u32 },
     #[error("a barrier stage needs {executors} executors at once, and {cap} leaves no room for them")]
@@ -68,18 +68,18 @@ pub enum ReleaseCause {
     #[error("no longer wanted, and not yet started")]
     Unwanted,
     #[error("another application is owed the room")]
-    TakenBack,
+    Preempted,
     #[error("a cap is passed")]
     OverCap,
     #[error("the cluster manager is about to take the container")]
-    Doomed,
+    Terminating,
     #[error("an administrator is draining the host")]
     HostDrained,
 }
 
 /// Why an executor is still charged. The text follows its name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Stay {
+pub enum RetentionReason {
     #[error("starting")]
     Starting,
     #[error("kept from starting: {0}")]
@@ -193,7 +193,7 @@ pub enum Warning {
 
 /// What the cluster manager says of a container.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Notice {
+pub enum ContainerEvent {
     /// It exists, and nothing is known to be wrong with it.
     Present,
     /// No host has room for it.
@@ -201,7 +201,7 @@ pub enum Notice {
     /// It has a host, and cannot start there, as when its image cannot be pulled.
     CannotStart(String),
     /// It is about to be lost, as in an eviction.
-    Doomed(String),
+    Terminating(String),
     /// It has ended, and takes no room any more.
     Exited(Exit),
 }

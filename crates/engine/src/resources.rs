@@ -15,10 +15,50 @@ const MEMORY: &str = "memory";
 /// The three above, and up to five names such as `gpu`.
 pub const MAX_DIMENSIONS: usize = 8;
 
-/// The size of one executor's container.
+/// An amount of CPU, counted in thousandths of a core. It is written and stored as a number of cores, such as 2 or 0.25.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "f64", into = "f64")]
+pub struct Cores(u64);
+
+const THOUSANDTHS: u64 = 1000;
+
+impl Cores {
+    pub fn whole(cores: u32) -> Self {
+        Self(u64::from(cores) * THOUSANDTHS)
+    }
+
+    pub fn thousandths(self) -> u64 {
+        self.0
+    }
+
+    /// For Spark, and for whatever else knows only whole cores.
+    pub fn rounded_up(self) -> u32 {
+        u32::try_from(self.0.div_ceil(THOUSANDTHS)).unwrap_or(u32::MAX)
+    }
+}
+
+impl From<f64> for Cores {
+    fn from(cores: f64) -> Self {
+        Self((cores * THOUSANDTHS as f64).round() as u64)
+    }
+}
+
+impl From<Cores> for f64 {
+    fn from(cores: Cores) -> Self {
+        cores.0 as f64 / THOUSANDTHS as f64
+    }
+}
+
+impl fmt::Display for Cores {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f64::from(*self).fmt(f)
+    }
+}
+
+/// The size of one container.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shape {
-    pub cores: u32,
+    pub cores: Cores,
     /// Heap, overhead, off-heap and PySpark memory together.
     pub memory_mib: u64,
     pub other: BTreeMap<String, u32>,
@@ -93,37 +133,46 @@ impl Dimensions {
 
     /// Only what is listed is capped.
     pub fn cap(&self, max: &Amounts) -> Resources {
-        self.vector(u64::MAX, |name| max.get(name))
+        self.vector(u64::MAX, |name| Some(max.get(name)?.saturating_mul(scale(name))))
     }
 
     /// What is not listed is 0.
     pub fn floor(&self, amounts: &Amounts) -> Resources {
-        self.vector(0, |name| amounts.get(name))
+        self.vector(0, |name| Some(amounts.get(name)?.saturating_mul(scale(name))))
     }
 
     pub fn size_of(&self, shape: &Shape) -> Resources {
         self.vector(0, |name| match name {
             EXECUTORS => Some(1),
-            CORES => Some(shape.cores.into()),
+            CORES => Some(shape.cores.thousandths()),
             MEMORY => Some(shape.memory_mib),
             name => shape.other.get(name).map(|&amount| amount.into()),
         })
     }
 
+    /// In the units that people write, rounded up.
     pub fn amounts(&self, resources: Resources) -> Amounts {
-        Amounts(self.0.iter().cloned().zip(resources.0).collect())
+        let each = self.0.iter().zip(resources.0);
+        Amounts(each.map(|(name, amount)| (name.clone(), amount.div_ceil(scale(name)))).collect())
     }
 
     pub fn pick(&self, resources: Resources, resource: &str) -> u64 {
-        self.0.iter().zip(resources.0).find(|(name, _)| *name == resource).map_or(0, |(_, amount)| amount)
+        let dimension = self.0.iter().position(|name| name == resource);
+        dimension.map_or(0, |at| resources.0[at].div_ceil(scale(resource)))
     }
 
     pub fn amount(&self, resources: Resources, dimension: usize) -> Amount {
-        Amount::new(&self.0[dimension], resources.0[dimension])
+        let name = &self.0[dimension];
+        Amount::new(name, resources.0[dimension].div_ceil(scale(name)))
     }
 }
 
-/// What the ledger counts in. Arithmetic saturates.
+/// How many of the units in [`Resources`] make one of those that people write.
+fn scale(resource: &str) -> u64 {
+    if resource == CORES { THOUSANDTHS } else { 1 }
+}
+
+/// What the quota tree counts in: executors, thousandths of a core, MiB, and then the named resources. Arithmetic saturates.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialOrd, Ord)]
 pub struct Resources([u64; MAX_DIMENSIONS]);
 

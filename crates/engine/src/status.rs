@@ -1,11 +1,11 @@
 //! A view of the engine, for people.
 
 use crate::ids::{AppId, ExecutorId};
-use crate::reasons::{Stay, Wait};
+use crate::reasons::{RetentionReason, Wait};
 use crate::registration::Mode;
 use crate::resources::{Amount, Amounts};
-use crate::story::Story;
 use crate::time::Time;
+use crate::timeline::Timeline;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TenantStatus {
@@ -60,7 +60,7 @@ pub struct ExecutorStatus {
     pub id: ExecutorId,
     /// As Spark names it. Empty until it has registered.
     pub host: String,
-    pub stay: Stay,
+    pub stay: RetentionReason,
     /// When it will be given up, if nothing changes.
     pub goes_at: Option<Time>,
 }
@@ -81,5 +81,5 @@ pub struct Explanation {
     pub holders: Vec<Holder>,
     /// What all the rest hold together.
     pub held_by_others: Option<Amount>,
-    pub story: Story,
+    pub timeline: Timeline,
 }

@@ -8,7 +8,7 @@ use crate::cluster::names::{Names, TENANT};
 use crate::cluster::{ContainerSpec, in_image};
 use crate::config::Docker;
 
-const NANO_CPUS_PER_CORE: i64 = 1_000_000_000;
+const NANO_CPUS_PER_THOUSANDTH: u64 = 1_000_000;
 
 pub fn describe(
     settings: &Docker,
@@ -35,7 +35,7 @@ pub fn describe(
     let host = body.host_config.get_or_insert_default();
     let memory = i64::try_from(shape.memory_mib.saturating_mul(MIB)).unwrap_or(i64::MAX);
     (host.memory, host.memory_swap) = (Some(memory), Some(memory));
-    host.nano_cpus = Some(i64::from(shape.cores) * NANO_CPUS_PER_CORE);
+    host.nano_cpus = Some((shape.cores.thousandths() * NANO_CPUS_PER_THOUSANDTH).cast_signed());
     host.network_mode = settings.network.clone().or(host.network_mode.take());
     // A restart would run uncharged, and a removal would take the cause of an exit with it.
     (host.restart_policy, host.auto_remove) = (None, None);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
 use apportion_engine::ContainerId;
-use apportion_engine::reasons::{Exit, ExitCause, Notice};
+use apportion_engine::reasons::{ContainerEvent, Exit, ExitCause};
 use bollard::models::{ContainerSummaryStateEnum as State, EventMessage};
 use bollard::query_parameters::{EventsOptions, LogsOptions};
 use futures_util::{StreamExt, future, stream};
@@ -26,7 +26,7 @@ enum Blow {
 }
 
 enum Finding {
-    Known(Notice),
+    Known(ContainerEvent),
     Ended { code: Option<i32>, blow: Option<Blow> },
 }
 
@@ -58,7 +58,9 @@ pub async fn watch(adapter: DockerAdapter) -> Result<Watch, AdapterError> {
         async move {
             match finding {
                 Finding::Known(notice) => (id, notice),
-                Finding::Ended { code, blow } => (id, Notice::Exited(inquest(adapter, id, code, blow).await)),
+                Finding::Ended { code, blow } => {
+                    (id, ContainerEvent::Exited(inquest(adapter, id, code, blow).await))
+                }
             }
         }
     };
@@ -74,10 +76,10 @@ fn read(
     let attributes = event.actor?.attributes?;
     let id = adapter.names.parse(attributes.get("name")?)?;
     let finding = match (event.action?.as_str(), attributes.get("signal").map(String::as_str)) {
-        ("start", _) => Finding::Known(Notice::Present),
+        ("start", _) => Finding::Known(ContainerEvent::Present),
         ("kill", Some("9" | "15")) => {
             blows.insert(id, Blow::Signal);
-            Finding::Known(Notice::Doomed("Docker has been told to stop it".to_owned()))
+            Finding::Known(ContainerEvent::Terminating("Docker has been told to stop it".to_owned()))
         }
         ("oom", _) => {
             blows.insert(id, Blow::OutOfMemory);

@@ -1,6 +1,6 @@
 //! What a pod's status means for its executor.
 
-use apportion_engine::reasons::{Exit, ExitCause, Notice};
+use apportion_engine::reasons::{ContainerEvent, Exit, ExitCause};
 use k8s_openapi::api::core::v1::{ContainerState, Pod, PodCondition};
 
 use crate::cluster::exit::{self, KILLED, TERMINATED};
@@ -57,20 +57,20 @@ pub fn is_litter(pod: &Pod) -> bool {
     is_over && pod.metadata.deletion_timestamp.is_none()
 }
 
-pub fn notice(pod: &Pod) -> Notice {
+pub fn notice(pod: &Pod) -> ContainerEvent {
     let waiting = executor_state(pod).and_then(|state| state.waiting.as_ref());
     let trouble =
         waiting.filter(|why| why.reason.as_deref().is_some_and(|reason| !ROUTINE_WAITS.contains(&reason)));
     if has_ended(pod) {
-        Notice::Exited(exit(pod))
+        ContainerEvent::Exited(exit(pod))
     } else if let Some(why) = disruption(pod) {
-        Notice::Doomed(why)
+        ContainerEvent::Terminating(why)
     } else if let Some(why) = condition(pod, "PodScheduled", "False") {
-        Notice::Unschedulable(words(&why.reason, &why.message))
+        ContainerEvent::Unschedulable(words(&why.reason, &why.message))
     } else if let Some(why) = trouble {
-        Notice::CannotStart(words(&why.reason, &why.message))
+        ContainerEvent::CannotStart(words(&why.reason, &why.message))
     } else {
-        Notice::Present
+        ContainerEvent::Present
     }
 }
 

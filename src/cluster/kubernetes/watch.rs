@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::pin::pin;
 use std::time::Duration;
 
-use apportion_engine::reasons::Notice;
+use apportion_engine::reasons::ContainerEvent;
 use apportion_engine::{AppId, ContainerId};
 use futures_util::future::{join_all, select_all};
 use futures_util::{FutureExt, StreamExt, stream};
@@ -24,7 +24,7 @@ const WATCH_SECONDS: u32 = 120;
 const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
 const RETRY_FORBIDDEN: Duration = Duration::from_secs(30);
 
-type Notices = mpsc::Sender<(ContainerId, Notice)>;
+type Notices = mpsc::Sender<(ContainerId, ContainerEvent)>;
 
 pub async fn all_namespaces(adapter: &KubernetesAdapter) -> Result<Watch, AdapterError> {
     let mut watched = adapter.namespaces.subscribe();
@@ -66,7 +66,7 @@ pub async fn all_namespaces(adapter: &KubernetesAdapter) -> Result<Watch, Adapte
 async fn list(
     adapter: &KubernetesAdapter,
     namespace: &str,
-) -> Result<(Vec<(ContainerId, Notice)>, String), kube::Error> {
+) -> Result<(Vec<(ContainerId, ContainerEvent)>, String), kube::Error> {
     let mut parameters = ListParams::default().labels(&adapter.names.selectors(None).join(",")).limit(PAGE);
     let mut notices = Vec::new();
     loop {
@@ -98,7 +98,7 @@ async fn follow(
                 }
                 WatchEvent::Deleted(pod) => {
                     let id = identify(&adapter, &pod).inspect(|&id| adapter.forget(id));
-                    (id.map(|id| (id, Notice::Exited(status::exit(&pod)))), pod)
+                    (id.map(|id| (id, ContainerEvent::Exited(status::exit(&pod)))), pod)
                 }
                 WatchEvent::Bookmark(bookmark) => {
                     version = bookmark.metadata.resource_version;
@@ -118,7 +118,7 @@ fn identify(adapter: &KubernetesAdapter, pod: &Pod) -> Option<ContainerId> {
     adapter.names.parse(pod.metadata.name.as_deref()?)
 }
 
-fn observe(adapter: &KubernetesAdapter, namespace: &str, pod: &Pod) -> Option<(ContainerId, Notice)> {
+fn observe(adapter: &KubernetesAdapter, namespace: &str, pod: &Pod) -> Option<(ContainerId, ContainerEvent)> {
     let id = identify(adapter, pod)?;
     if status::is_litter(pod) {
         let (adapter, namespace) = (adapter.clone(), namespace.to_owned());

@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::Context;
-use apportion_engine::reasons::{LaunchError, Notice};
+use apportion_engine::reasons::{ContainerEvent, LaunchError};
 use apportion_engine::{AppId, ContainerId};
 pub use archives::Archives;
 use async_trait::async_trait;
@@ -48,7 +48,7 @@ pub struct ProcessAdapter {
     folders: Folders,
     archives: Option<Arc<Archives>>,
     running: Arc<Mutex<BTreeMap<ContainerId, Running>>>,
-    exits: broadcast::Sender<(ContainerId, Notice)>,
+    exits: broadcast::Sender<(ContainerId, ContainerEvent)>,
     _pruning: Arc<DropGuard>,
 }
 
@@ -157,7 +157,7 @@ impl ProcessAdapter {
                 let exit = ending::describe(status, &folder.log());
                 // Forgotten first: a watch that starts too late for the exit then finds it missing from the listing.
                 adapter.forget(container);
-                let _ = adapter.exits.send((container, Notice::Exited(exit)));
+                let _ = adapter.exits.send((container, ContainerEvent::Exited(exit)));
                 folder.tidy(keep_work);
             });
         });

@@ -1,7 +1,7 @@
 //! One application's page.
 
 use apportion_engine::Time;
-use apportion_engine::story::{Sample, Story};
+use apportion_engine::timeline::{Sample, Timeline};
 use apportion_engine::usage::Activity;
 use apportion_proto::{ApplicationStatus, Decision, Mode};
 use askama::Template;
@@ -42,21 +42,21 @@ struct ApplicationPage {
 }
 
 pub async fn show(Viewer { term, sight }: Viewer, Path(key): Path<String>) -> Result<Html<String>, Problem> {
-    let (explanation, story) = term.explain(sight, &key).await?;
+    let (explanation, timeline) = term.explain(sight, &key).await?;
     let (app, last) =
-        (explanation.application.clone().unwrap_or_default(), story.samples.last().map(|last| last.0));
+        (explanation.application.clone().unwrap_or_default(), timeline.samples.last().map(|last| last.0));
     let end = last.filter(|_| explanation.ending.is_some()).unwrap_or(Time(explanation.now));
     let chart = |most: u64, series: &[(&str, &str, Pick)]| {
-        let values = |pick: Pick| story.samples.iter().map(move |(at, sample)| (*at, pick(sample)));
+        let values = |pick: Pick| timeline.samples.iter().map(move |(at, sample)| (*at, pick(sample)));
         let top =
             series.iter().flat_map(|series| values(series.2)).map(|(_, value)| value).max().unwrap_or(0);
-        let mut chart = Chart::new(story.samples.first().map_or(end, |first| first.0)..end, top.min(most));
+        let mut chart = Chart::new(timeline.samples.first().map_or(end, |first| first.0)..end, top.min(most));
         chart.top_label += if top > most { "+" } else { "" };
         series.iter().for_each(|&(name, class, pick)| chart.add(name, class, values(pick)));
         chart
     };
     // A capped application may want hundreds, which would flatten the few that it has.
-    let most_granted = story.samples.iter().map(|(_, sample)| sample.granted.max(sample.running)).max();
+    let most_granted = timeline.samples.iter().map(|(_, sample)| sample.granted.max(sample.running)).max();
     let counts = chart(
         2 * u64::from(most_granted.unwrap_or(0)).max(2),
         &[
@@ -71,7 +71,7 @@ pub async fn show(Viewer { term, sight }: Viewer, Path(key): Path<String>) -> Re
         summary: prose::summary(&explanation, &app),
         executors: prose::executors(&explanation).into_iter().take(SENTENCES).collect(),
         backlog: chart(u64::MAX, &[("pending tasks", "area colour-4", |sample| sample.pending_tasks)]),
-        bars: bars(&story, &counts),
+        bars: bars(&timeline, &counts),
         decisions: explanation.decisions,
         counts,
         app,
@@ -80,8 +80,8 @@ pub async fn show(Viewer { term, sight }: Viewer, Path(key): Path<String>) -> Re
 
 type Pick = fn(&Sample) -> u64;
 
-fn bars(story: &Story, scale: &Chart) -> Vec<(u32, Vec<Span>)> {
-    let bars = story.bars.iter().map(|(id, bar)| {
+fn bars(timeline: &Timeline, scale: &Chart) -> Vec<(u32, Vec<Span>)> {
+    let bars = timeline.bars.iter().map(|(id, bar)| {
         let ends = bar.iter().skip(1).map(|next| next.0).chain([scale.time.end]);
         let spans = bar.iter().zip(ends).filter_map(|(&(start, activity), end)| {
             let (_, activity) = ACTIVITIES.into_iter().find(|known| Some(known.0) == activity)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use apportion::cluster::{Adapter, Stopping, Watch};
-use apportion_engine::reasons::{Exit, ExitCause, Notice};
+use apportion_engine::reasons::{ContainerEvent, Exit, ExitCause};
 use apportion_engine::{AppId, ContainerId};
 use futures_util::StreamExt;
 
@@ -47,7 +47,7 @@ pub async fn a_warm_container_is_told_whose_it_is(adapter: &dyn Adapter) {
 pub async fn exit_of(watch: &mut Watch, container: ContainerId) -> Exit {
     loop {
         match tokio::time::timeout(Duration::from_secs(120), watch.notices.next()).await.unwrap().unwrap() {
-            (id, Notice::Exited(exit)) if id == container => return exit,
+            (id, ContainerEvent::Exited(exit)) if id == container => return exit,
             _ => {}
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use apportion_engine::reasons::{Exit, ExitCause, Notice};
+use apportion_engine::reasons::{ContainerEvent, Exit, ExitCause};
 use apportion_engine::*;
 
 use super::world::{World, millis};
@@ -17,7 +17,7 @@ pub struct Warm {
 
 impl Warm {
     pub fn new() -> Self {
-        let shape = Shape { cores: 1, memory_mib: 1408, ..Shape::default() };
+        let shape = Shape { cores: Cores::whole(1), memory_mib: 1408, ..Shape::default() };
         let pool = WarmPool { count: fastrand::u32(0..4).saturating_sub(1), shape, heap_mib: 1024 };
         Self { pool, waiting: BTreeMap::new(), names: BTreeMap::new() }
     }
@@ -42,7 +42,7 @@ impl World {
             let exits =
                 if self.fault("warm crash", 0.05) { self.now() + millis(1..9000) } else { Time::NEVER };
             self.warm.waiting.insert(name, (exits, self.tables.has_intent(name)));
-            self.announce(name, Notice::Present);
+            self.announce(name, ContainerEvent::Present);
         }
     }
 
@@ -63,7 +63,7 @@ impl World {
     pub fn end_warm(&mut self) {
         let now = self.now();
         for (name, _) in self.warm.waiting.extract_if(.., |_, waiting| waiting.0 <= now).collect::<Vec<_>>() {
-            self.announce(name, Notice::Exited(Exit::new(ExitCause::Evicted, "it has ended")));
+            self.announce(name, ContainerEvent::Exited(Exit::new(ExitCause::Evicted, "it has ended")));
         }
     }
 }

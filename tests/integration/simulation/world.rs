@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use apportion::coordinator::{Clock, Handle};
 use apportion_engine::model::Status;
-use apportion_engine::reasons::{Exit, ExitCause, Notice};
+use apportion_engine::reasons::{ContainerEvent, Exit, ExitCause};
 use apportion_engine::*;
 use tokio::sync::{Notify, mpsc};
 
@@ -56,7 +56,7 @@ pub struct World {
     pub frozen_until: Vec<Time>,
     pub containers: BTreeMap<ContainerId, Container>,
     pub warm: Warm,
-    pub watches: Vec<mpsc::UnboundedSender<(ContainerId, Notice)>>,
+    pub watches: Vec<mpsc::UnboundedSender<(ContainerId, ContainerEvent)>>,
     pub applications: Vec<Application>,
     pub tally: BTreeMap<&'static str, u64>,
     /// Some seeds have few faults, and so go deep. Others have many.
@@ -137,7 +137,7 @@ impl Application {
             ("spark.executor.cores", cores.to_string()),
         ];
         let mut driver = Driver::default();
-        driver.shapes.insert(ProfileId::DEFAULT, Shape { cores, ..Shape::default() });
+        driver.shapes.insert(ProfileId::DEFAULT, Shape { cores: Cores::whole(cores), ..Shape::default() });
         driver.registration = Registration {
             spark_id: number.to_string(),
             tenant: ["a", "b"][fastrand::usize(..2)].to_owned(),
@@ -219,12 +219,12 @@ impl World {
             tracing::debug!(?id, owner);
             self.note(if stray_since.is_some() { "stray" } else { "container" });
             if is_managed {
-                self.announce(id, Notice::Present);
+                self.announce(id, ContainerEvent::Present);
             }
         }
     }
 
-    pub fn announce(&mut self, id: ContainerId, notice: Notice) {
+    pub fn announce(&mut self, id: ContainerId, notice: ContainerEvent) {
         let name = self.warm.name_of(id);
         self.watches.retain(|watch| watch.send((name, notice.clone())).is_ok());
     }
@@ -287,7 +287,7 @@ impl World {
             assert!(!lost_work || is_excused, "releasing {id:?} lost work");
             let cause = if cause == ExitCause::Vanished { ExitCause::Evicted } else { cause };
             if self.applications[owner].is_managed() {
-                self.announce(id, Notice::Exited(Exit::new(cause, format!("{cause:?}"))));
+                self.announce(id, ContainerEvent::Exited(Exit::new(cause, format!("{cause:?}"))));
             }
         }
     }
@@ -381,7 +381,7 @@ impl World {
             let drivers = drivers.filter(|driver| driver.registration.tenant.starts_with(&spec.name));
             let warm = if spec.name.is_empty() { self.warm.charged() } else { 0 };
             let (executors, cores) = drivers.fold((warm, warm), |sum, driver| {
-                (sum.0 + 1, sum.1 + u64::from(driver.shapes[&ProfileId::DEFAULT].cores))
+                (sum.0 + 1, sum.1 + u64::from(driver.shapes[&ProfileId::DEFAULT].cores.rounded_up()))
             });
             for (resource, used) in [("executors", executors), ("cores", cores)] {
                 assert!(

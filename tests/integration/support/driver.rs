@@ -6,7 +6,7 @@ use std::time::Duration;
 use apportion::cluster::{ContainerSpec, Template};
 use apportion_client::{Channel, Coordinator, SessionOptions, run_session};
 use apportion_engine::output::Launch;
-use apportion_engine::{AppId, ContainerId, ExecutorId, ProfileId, Shape};
+use apportion_engine::{AppId, ContainerId, Cores, ExecutorId, ProfileId, Shape};
 use apportion_proto::driver_service_client::DriverServiceClient;
 use apportion_proto::session_request::Message as Up;
 use apportion_proto::session_response::Message as Down;
@@ -35,7 +35,7 @@ pub fn fake_command(script: Option<&str>) -> ExecutorCommand {
 pub fn spec(app: u64, command: ExecutorCommand) -> ContainerSpec {
     let (container, shape) = (
         ContainerId { app: AppId(app), executor: ExecutorId(1) },
-        Shape { cores: 1, memory_mib: 896, ..Shape::default() },
+        Shape { cores: Cores::whole(1), memory_mib: 896, ..Shape::default() },
     );
     let template = Arc::new(Template { spark_id: "app-1".to_owned(), command, ..Template::default() });
     ContainerSpec {

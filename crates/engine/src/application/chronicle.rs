@@ -1,4 +1,4 @@
-//! Keeping an application's story, and passing its milestones on.
+//! Keeping an application's timeline, and passing its timeline on.
 
 use std::collections::BTreeMap;
 
@@ -7,8 +7,8 @@ use crate::ids::{ExecutorId, ProfileId};
 use crate::model::Status;
 use crate::output::{Output, Record, ReleaseMode};
 use crate::reasons::{ReleaseCause, Wait};
-use crate::story::{Milestone, Sample, Story};
 use crate::time::{Millis, Time};
+use crate::timeline::{Sample, Timeline, TimelineEvent};
 use crate::usage::Activity;
 
 const SAMPLE_EVERY: Millis = Millis::from_secs(1);
@@ -16,8 +16,8 @@ const STORE_WITHIN: Millis = Millis::from_secs(60);
 
 #[derive(Clone, Debug, Default)]
 pub struct Chronicle {
-    pub story: Story,
-    fresh: Vec<Milestone>,
+    pub timeline: Timeline,
+    fresh: Vec<TimelineEvent>,
     pub(super) releasing: BTreeMap<ExecutorId, ReleaseCause>,
     last_wait: Option<Wait>,
     wants_in_a_row: u8,
@@ -36,27 +36,27 @@ pub struct Told {
 }
 
 impl Chronicle {
-    pub(super) fn note(&mut self, milestone: Milestone) {
+    pub(super) fn note(&mut self, milestone: TimelineEvent) {
         self.fresh.push(milestone);
     }
 
     pub(super) fn note_wait(&mut self, wait: &Option<Wait>) {
         if self.last_wait != *wait {
             self.last_wait.clone_from(wait);
-            self.fresh.extend(wait.clone().map(Milestone::Waits));
+            self.fresh.extend(wait.clone().map(TimelineEvent::Waits));
         }
     }
 
     /// Of a run of wants only the first and last are kept, or a capped application would tell nothing else. An observed
     /// one keeps them all, to be compared with Spark's own.
-    fn tell(&mut self, now: Time, milestone: &Milestone, is_observed: bool) {
+    fn tell(&mut self, now: Time, milestone: &TimelineEvent, is_observed: bool) {
         let Some(text) = milestone.describe() else { return };
-        let is_want = matches!(milestone, Milestone::Wants { .. });
+        let is_want = matches!(milestone, TimelineEvent::Wants { .. });
         self.wants_in_a_row = if is_want { self.wants_in_a_row.saturating_add(1) } else { 0 };
         if self.wants_in_a_row > 2 && !is_observed {
-            self.story.decisions.pop_back();
+            self.timeline.decisions.pop_back();
         }
-        self.story.tell(now, text);
+        self.timeline.tell(now, text);
     }
 
     pub(super) fn deadline(&self) -> Time {
@@ -74,10 +74,10 @@ impl Application {
         cause: ReleaseCause,
     ) {
         self.chronicle.releasing.extend(executors.iter().map(|&id| (id, cause)));
-        match self.chronicle.fresh.iter_mut().rfind(|fresh| matches!(fresh, Milestone::Releasing(..))) {
+        match self.chronicle.fresh.iter_mut().rfind(|fresh| matches!(fresh, TimelineEvent::Releasing(..))) {
             _ if executors.is_empty() => {}
-            Some(Milestone::Releasing(earlier, same)) if *same == cause => earlier.extend(&executors),
-            _ => self.chronicle.note(Milestone::Releasing(executors.clone(), cause)),
+            Some(TimelineEvent::Releasing(earlier, same)) if *same == cause => earlier.extend(&executors),
+            _ => self.chronicle.note(TimelineEvent::Releasing(executors.clone(), cause)),
         }
         self.ask_back(now, mode, executors);
     }
@@ -91,18 +91,18 @@ impl Application {
             let (is_real, load) = (!self.is_observed(), self.model.demand.load(profile));
             let lacks = is_real && wanted > self.model.executors.count(profile).active;
             let changes = [
-                (wanted != before.wanted).then_some(Milestone::Wants {
+                (wanted != before.wanted).then_some(TimelineEvent::Wants {
                     profile,
                     executors: wanted,
                     tasks: load.pending + load.running,
                 }),
                 (lacks && !before.lacks)
-                    .then(|| Milestone::Lacks { profile, since: self.policy.backlog_since().min(now) }),
+                    .then(|| TimelineEvent::Lacks { profile, since: self.policy.backlog_since().min(now) }),
                 (granted > before.granted && is_real)
-                    .then_some(Milestone::Granted { profile, executors: granted }),
+                    .then_some(TimelineEvent::Granted { profile, executors: granted }),
                 (granted > before.granted && !is_real)
-                    .then_some(Milestone::WouldGrant { profile, executors: granted }),
-                (!lacks && before.lacks).then_some(Milestone::Satisfied(profile)),
+                    .then_some(TimelineEvent::WouldGrant { profile, executors: granted }),
+                (!lacks && before.lacks).then_some(TimelineEvent::Satisfied(profile)),
             ];
             self.chronicle.fresh.extend(changes.into_iter().flatten());
             self.pools.entry(profile).and_modify(|pool| pool.told = Told { wanted, granted, lacks });
@@ -115,7 +115,7 @@ impl Application {
                 (model.executors.get(executor).map(|e| e.status), containers.get(executor).map(|c| c.phase));
             let kept = status == Some(Status::Active) || phase == Some(Phase::Starting);
             let is_over = kept || (status.is_none() && phase.is_none());
-            fresh.extend(is_over.then_some(Milestone::Released { executor, kept }));
+            fresh.extend(is_over.then_some(TimelineEvent::Released { executor, kept }));
             !is_over
         });
     }
@@ -126,30 +126,30 @@ impl Application {
         {
             let is_observed = self.is_observed();
             self.chronicle.tell(now, &milestone, is_observed);
-            out.milestones.push((now, self.id, milestone));
+            out.timeline.push((now, self.id, milestone));
         }
     }
 
-    /// Samples the application and stores its story, if either is due by `by`.
+    /// Samples the application and stores its timeline, if either is due by `by`.
     pub fn keep_chronicle(&mut self, cx: &mut Context, by: Time) {
         let running = self.model.executors.counts().map(|count| count.total()).sum();
-        self.chronicle.story.peak_executors = self.chronicle.story.peak_executors.max(running);
+        self.chronicle.timeline.peak_executors = self.chronicle.timeline.peak_executors.max(running);
         // Until its driver is back, what it last did is the best that is known.
         let is_known = self.ticket.is_none() && (!self.recovered || self.link == Link::Ended);
         self.chronicle.is_behind = is_known && by < self.chronicle.next_sample;
         if is_known && !self.chronicle.is_behind {
-            let mut story = std::mem::take(&mut self.chronicle.story);
-            if self.sample(cx.now, &mut story) {
+            let mut timeline = std::mem::take(&mut self.chronicle.timeline);
+            if self.sample(cx.now, &mut timeline) {
                 self.chronicle.store_at.get_or_insert(cx.now + STORE_WITHIN);
             }
-            (self.chronicle.story, self.chronicle.next_sample) = (story, cx.now + SAMPLE_EVERY);
+            (self.chronicle.timeline, self.chronicle.next_sample) = (timeline, cx.now + SAMPLE_EVERY);
         }
         if self.chronicle.store_at.take_if(|at| *at <= by).is_some() || (by == Time::NEVER && is_known) {
-            cx.record(Record::Story(self.id, Box::new(self.chronicle.story.clone())));
+            cx.record(Record::Timeline(self.id, Box::new(self.chronicle.timeline.clone())));
         }
     }
 
-    fn sample(&self, now: Time, story: &mut Story) -> bool {
+    fn sample(&self, now: Time, timeline: &mut Timeline) -> bool {
         let (mut sample, runs) = (Sample::default(), self.link != Link::Ended);
         for (&profile, pool) in self.pools.iter().filter(|_| runs) {
             sample.pending_tasks += self.model.demand.load(profile).pending;
@@ -170,6 +170,6 @@ impl Application {
         } else {
             0
         });
-        story.sample(now, sample, self.containers.ids().chain(attached), activity)
+        timeline.sample(now, sample, self.containers.ids().chain(attached), activity)
     }
 }

@@ -33,13 +33,13 @@ impl Application {
         for (id, since) in self.containers.doomed.clone() {
             let Some(executor) = self.model.executors.get(id) else {
                 if self.containers.get(id).is_some_and(|container| container.phase == Phase::Starting) {
-                    self.give_up(now, ReleaseMode::IfIdle, vec![id], ReleaseCause::Doomed);
+                    self.give_up(now, ReleaseMode::IfIdle, vec![id], ReleaseCause::Terminating);
                 }
                 continue;
             };
             let waits = executor.status == Status::Draining && !self.last_steps.contains_key(&id);
             if executor.status == Status::Active {
-                self.give_up(now, ReleaseMode::Cordon, vec![id], ReleaseCause::Doomed);
+                self.give_up(now, ReleaseMode::Cordon, vec![id], ReleaseCause::Terminating);
             } else if waits
                 && self.can_migrate(executor)
                 && (executor.running == 0 || now >= since + LAST_TASKS)

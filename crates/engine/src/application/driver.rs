@@ -8,8 +8,8 @@ use crate::model::{Event, Snapshot, Status};
 use crate::output::{Message, ReleaseMode};
 use crate::reasons::{EndReason, Exit, ExitCause};
 use crate::registration::Mode;
-use crate::story::Milestone;
 use crate::time::{Millis, Time};
+use crate::timeline::TimelineEvent;
 
 /// A driver that declines knows something that we do not yet. This gives its events time to arrive.
 const PAUSE_AFTER_DECLINE: Millis = Millis(500);
@@ -114,7 +114,7 @@ impl Application {
         let Some(pool) = self.pools.get_mut(&profile) else { return false };
         if self.registration.mode != Mode::Managed {
             pool.allowance.note_arrivals(1);
-            self.chronicle.note(Milestone::Registered { profile, executor: id, launched_at: None });
+            self.chronicle.note(TimelineEvent::Registered { profile, executor: id, launched_at: None });
             return true;
         }
         match self.containers.get(id) {
@@ -123,7 +123,7 @@ impl Application {
                 // One that an earlier coordinator launched has been registered for long.
                 let launched_at = if let Seen::Launched(at) = container.seen { Some(at) } else { None };
                 if !self.recovered {
-                    self.chronicle.note(Milestone::Registered { profile, executor: id, launched_at });
+                    self.chronicle.note(TimelineEvent::Registered { profile, executor: id, launched_at });
                 }
                 self.containers.change(id, |container| {
                     container.phase = Phase::Registered;

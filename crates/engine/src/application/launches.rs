@@ -8,9 +8,9 @@ use super::{Application, Container, Context, Link, Phase, Seen};
 use crate::ids::{ContainerId, ExecutorId, ProfileId};
 use crate::model::{Event, Status};
 use crate::output::{Effect, Launch, Record};
-use crate::reasons::{EndReason, Exit, ExitCause, LaunchError, Notice};
-use crate::story::Milestone;
+use crate::reasons::{ContainerEvent, EndReason, Exit, ExitCause, LaunchError};
 use crate::time::Time;
+use crate::timeline::TimelineEvent;
 
 /// Rounds of executors that may die before doing any work, before an application that has none is failed.
 const CRASH_BUDGET: u32 = 4;
@@ -79,7 +79,7 @@ impl Application {
             Ok(()) => {
                 self.containers.change(id, |container| container.seen = Seen::Launched(cx.now));
                 cx.record(Record::Launched(self.container_id(id)));
-                self.chronicle.note(Milestone::Launched {
+                self.chronicle.note(TimelineEvent::Launched {
                     profile: container.profile,
                     executor: id,
                     requested_at: container.requested_at,
@@ -111,24 +111,26 @@ impl Application {
         self.model.executors.count(profile).staying() > 0
     }
 
-    pub fn handle_notice(&mut self, cx: &mut Context, id: ExecutorId, notice: Notice) {
+    pub fn handle_container_event(&mut self, cx: &mut Context, id: ExecutorId, notice: ContainerEvent) {
         let obstacle = |kind, reason| Some(Obstacle { since: cx.now, kind, reason });
-        self.warm_has_failed |= matches!(notice, Notice::Exited(_) | Notice::Doomed(_))
+        self.warm_has_failed |= matches!(notice, ContainerEvent::Exited(_) | ContainerEvent::Terminating(_))
             && self.containers.get(id).is_some_and(|c| c.warm.is_some() && c.phase == Phase::Starting);
         match notice {
-            Notice::Exited(exit) => return self.handle_exit(cx, id, exit),
-            Notice::Present => self.containers.set_obstacle(id, None),
-            Notice::Unschedulable(reason) => {
+            ContainerEvent::Exited(exit) => return self.handle_exit(cx, id, exit),
+            ContainerEvent::Present => self.containers.set_obstacle(id, None),
+            ContainerEvent::Unschedulable(reason) => {
                 self.containers.set_obstacle(id, obstacle(Setback::Unplaced, reason))
             }
-            Notice::CannotStart(reason) => {
+            ContainerEvent::CannotStart(reason) => {
                 self.containers.set_obstacle(id, obstacle(Setback::Crashed, reason))
             }
-            Notice::Doomed(_) if self.containers.get(id).is_some_and(|c| c.phase != Phase::Stopping) => {
+            ContainerEvent::Terminating(_)
+                if self.containers.get(id).is_some_and(|c| c.phase != Phase::Stopping) =>
+            {
                 self.containers.doomed.entry(id).or_insert(cx.now);
                 self.policy.wake(cx.now);
             }
-            Notice::Doomed(_) => {}
+            ContainerEvent::Terminating(_) => {}
         }
         if self.containers.get(id).is_some_and(|container| container.is_proved_by_sight()) {
             self.containers.change(id, |container| container.seen = Seen::Launched(cx.now));
@@ -185,7 +187,7 @@ impl Application {
         if self.containers.get(id).is_some_and(|container| container.phase != Phase::Stopping) {
             self.lost.push((id, exit.clone()));
             if !self.chronicle.releasing.contains_key(&id) {
-                self.chronicle.note(Milestone::Lost(id, exit.clone()));
+                self.chronicle.note(TimelineEvent::Lost(id, exit.clone()));
             }
         }
         self.model.apply(cx.now, &Event::ExecutorRemoved(id));

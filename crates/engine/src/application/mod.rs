@@ -26,7 +26,7 @@ pub use meter::Meter;
 
 use crate::conf::{self, Migration, Profile, Settings};
 use crate::engine::Options;
-use crate::experience::{self, Experience, Experiences};
+use crate::history::{self, History, RunHistory};
 use crate::ids::{AppId, ContainerId, ExecutorId, ProfileId};
 use crate::model::Model;
 use crate::output::{Grant, Message, Output, Record, ReleaseMode};
@@ -260,16 +260,16 @@ impl Application {
         self.pools.get(&profile).map_or(Resources::ZERO, |pool| pool.size)
     }
 
-    pub fn recall(&mut self, experiences: &Experiences) {
+    pub fn recall(&mut self, experiences: &History) {
         if let Policy::Adaptive(policy) = &mut self.policy
-            && let Some(earlier) = experiences.get(&experience::key(&self.registration))
+            && let Some(earlier) = experiences.get(&history::key(&self.registration))
         {
             policy.recall(earlier.clone());
         }
     }
 
     /// What a later run could use of this one.
-    pub fn experience(&self) -> Option<Experience> {
+    pub fn experience(&self) -> Option<RunHistory> {
         let Policy::Adaptive(policy) = &self.policy else { return None };
         Some(policy.experience()).filter(|experience| !experience.stages.is_empty())
     }

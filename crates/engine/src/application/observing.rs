@@ -7,8 +7,8 @@ use super::{Application, Link, Pool};
 use crate::ids::{ExecutorId, ProfileId};
 use crate::registration::Mode;
 use crate::resources::Resources;
-use crate::story::Milestone;
 use crate::time::Time;
+use crate::timeline::TimelineEvent;
 
 #[derive(Clone, Debug, Default)]
 pub struct Shadow {
@@ -79,7 +79,7 @@ impl Application {
             }
         }
         if !released.is_empty() {
-            self.chronicle.note(Milestone::WouldRelease(released));
+            self.chronicle.note(TimelineEvent::WouldRelease(released));
         }
     }
 }

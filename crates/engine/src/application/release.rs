@@ -12,8 +12,8 @@ use crate::model::{Executor, Status};
 use crate::output::{Message, Release, ReleaseMode};
 use crate::policy;
 use crate::reasons::{ReleaseCause, Warning};
-use crate::story::Milestone;
 use crate::time::{Millis, Time};
+use crate::timeline::TimelineEvent;
 
 impl Application {
     pub(super) fn tick(&mut self, cx: &mut Context, others_wait: bool) {
@@ -136,7 +136,7 @@ impl Application {
             }
         }
         let next_task = self.model.demand.next_task();
-        self.chronicle.note(Milestone::Asked(executors.clone(), mode));
+        self.chronicle.note(TimelineEvent::Asked(executors.clone(), mode));
         match self.outbox.last_mut() {
             Some(Message::Release(last)) if (last.mode, last.next_task) == (mode, next_task) => {
                 last.executors.extend(executors)

@@ -30,7 +30,7 @@ impl Application {
                     return Some(Wait::Blocked(obstacle.reason.clone()));
                 }
                 if pool.promised > 0 {
-                    return Some(Wait::HandOver(pool.promised));
+                    return Some(Wait::Pending(pool.promised));
                 }
                 let supply = self.supply(profile, pool);
                 if supply >= self.wanted(profile) {

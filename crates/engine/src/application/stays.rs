@@ -10,7 +10,7 @@ use crate::engine::Options;
 use crate::ids::{ExecutorId, ShuffleId};
 use crate::model::{Executor, Status};
 use crate::policy;
-use crate::reasons::Stay;
+use crate::reasons::RetentionReason;
 use crate::status::ExecutorStatus;
 use crate::time::Time;
 
@@ -42,7 +42,9 @@ impl Application {
         let status = |id| {
             let executor = self.model.executors.get(id);
             let (stay, goes_at) = match (self.link, executor) {
-                (Link::Absent { since }, _) => (Stay::DriverAbsent, since + options.orphan_timeout),
+                (Link::Absent { since }, _) => {
+                    (RetentionReason::DriverAbsent, since + options.orphan_timeout)
+                }
                 (Link::Connected | Link::Returning, Some(executor)) if executor.status == Status::Active => {
                     match timeout(executor) {
                         at if at == Time::NEVER || going.contains(&id) => {
@@ -59,40 +61,40 @@ impl Application {
         ids.into_iter().map(status).collect()
     }
 
-    fn stay_by_contents(&self, executor: &Executor, needed: &HashSet<ShuffleId>) -> Stay {
+    fn stay_by_contents(&self, executor: &Executor, needed: &HashSet<ShuffleId>) -> RetentionReason {
         if executor.running > 0 {
-            Stay::Tasks(executor.running)
+            RetentionReason::Tasks(executor.running)
         } else if let Some(shuffle) = executor.shuffles().find(|shuffle| needed.contains(shuffle)) {
-            Stay::NeededShuffle { shuffle, job: self.model.jobs.first_to_need(shuffle) }
+            RetentionReason::NeededShuffle { shuffle, job: self.model.jobs.first_to_need(shuffle) }
         } else if self.model.holds_checkpoint(executor) {
-            Stay::Checkpoint
+            RetentionReason::Checkpoint
         } else {
             let (cache, shuffle) = (
-                executor.cached_rdds().next().map(Stay::Cache),
-                executor.shuffles().next().map(Stay::Shuffle),
+                executor.cached_rdds().next().map(RetentionReason::Cache),
+                executor.shuffles().next().map(RetentionReason::Shuffle),
             );
             let cache_lasts_longer =
                 self.model.settings.cached_timeout >= self.model.settings.shuffle_timeout;
-            if cache_lasts_longer { cache.or(shuffle) } else { shuffle.or(cache) }.unwrap_or(Stay::Idle)
+            if cache_lasts_longer { cache.or(shuffle) } else { shuffle.or(cache) }
+                .unwrap_or(RetentionReason::Idle)
         }
     }
 
-    fn stay_by_count(&self, executor: &Executor) -> Stay {
+    fn stay_by_count(&self, executor: &Executor) -> RetentionReason {
         match (self.wanted(executor.profile), &self.model.settings) {
-            (_, settings) if !settings.dynamic => Stay::Fixed,
-            (wanted, settings) if wanted <= settings.min => Stay::Minimum(settings.min),
-            (wanted, _) => Stay::Wanted(wanted),
+            (_, settings) if !settings.dynamic => RetentionReason::Fixed,
+            (wanted, settings) if wanted <= settings.min => RetentionReason::Minimum(settings.min),
+            (wanted, _) => RetentionReason::Wanted(wanted),
         }
     }
 
-    fn coming_or_going(&self, id: ExecutorId) -> Stay {
+    fn coming_or_going(&self, id: ExecutorId) -> RetentionReason {
         if self.containers.get(id).is_some_and(|container| container.phase == Phase::Starting) {
-            return self
-                .containers
-                .obstacle(id)
-                .map_or(Stay::Starting, |obstacle| Stay::Blocked(obstacle.reason.clone()));
+            return self.containers.obstacle(id).map_or(RetentionReason::Starting, |obstacle| {
+                RetentionReason::Blocked(obstacle.reason.clone())
+            });
         }
         let tasks = self.model.executors.get(id).map_or(0, |executor| executor.running);
-        Stay::Leaving { tasks, cause: self.chronicle.releasing.get(&id).copied() }
+        RetentionReason::Leaving { tasks, cause: self.chronicle.releasing.get(&id).copied() }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::{ConfError, SparkConf};
-use crate::resources::Shape;
+use crate::resources::{Cores, Shape};
 
 const CORES: &str = "spark.executor.cores";
 const CPUS: &str = "spark.task.cpus";
@@ -74,7 +74,7 @@ impl Profile {
                 if each < 1.0 { f64::from(held) * each.recip().floor() } else { f64::from(held) / each };
             limits.push(at_least_one(slots, (key, each), (amount_key(EXECUTOR_RESOURCE, name), held))?);
         }
-        let shape = Shape { cores, memory_mib, other: executor };
+        let shape = Shape { cores: Cores::whole(cores), memory_mib, other: executor };
         Ok(Self { shape, heap_mib, slots: limits.into_iter().min().unwrap_or(1) })
     }
 }
@@ -90,7 +90,7 @@ pub fn driver_shape(conf: &SparkConf) -> Result<Option<Shape>, ConfError> {
     let overhead = conf.mib("spark.driver.memoryOverhead", "m")?;
     let overhead = overhead.map_or_else(|| default_overhead(conf, "driver", heap), Ok)?;
     let cores = conf.count("spark.driver.cores", 1)?.unwrap_or(1);
-    Ok(Some(Shape { cores, memory_mib: heap + overhead, ..Shape::default() }))
+    Ok(Some(Shape { cores: Cores::whole(cores), memory_mib: heap + overhead, ..Shape::default() }))
 }
 
 fn amount_key(prefix: &str, name: &str) -> String {

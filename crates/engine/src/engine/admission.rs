@@ -193,7 +193,7 @@ impl Engine {
         let Some(profile) = app.model.profiles.get(&ProfileId::DEFAULT) else { return 0 };
         let settings = &app.model.settings;
         let fitting = app.default_size().times_in(self.shares.ceiling(app.node));
-        let cores = |executors: u64| executors.saturating_mul(profile.shape.cores.into());
+        let cores = |executors: u64| executors.saturating_mul(profile.shape.cores.rounded_up().into());
         let sensible =
             cores(settings.max.into()).min(MAX_DEFAULT_PARALLELISM).max(cores(settings.initial.into()));
         sensible.min(cores(fitting)).min(i32::MAX.unsigned_abs().into()) as u32

@@ -19,11 +19,11 @@ pub use recovery::{Recovered, RecoveredApplication, RecoveredContainer};
 pub use warm::WarmPool;
 
 use crate::application::{Application, Context, Link};
-use crate::experience::{self, Experiences};
+use crate::history::{self, History};
 use crate::ids::{AppId, ContainerId, ExecutorId};
 use crate::model::{Event, Snapshot};
 use crate::output::{Effect, Output, Record, ReleaseMode};
-use crate::reasons::{EndReason, LaunchError, Notice};
+use crate::reasons::{ContainerEvent, EndReason, LaunchError};
 use crate::resources::Resources;
 use crate::shares::{NodeId, Shares};
 use crate::tenants::Tenants;
@@ -66,7 +66,7 @@ pub struct Engine {
     overdue: BTreeMap<NodeId, Resources>,
     grace_check_at: Time,
     warm: warm::Warm,
-    experiences: Experiences,
+    experiences: History,
     out: Output,
 }
 
@@ -95,7 +95,7 @@ impl Engine {
             overdue: BTreeMap::new(),
             grace_check_at: Time::NEVER,
             warm: warm::Warm::default(),
-            experiences: Experiences::default(),
+            experiences: History::default(),
             out: Output::default(),
         }
     }
@@ -201,15 +201,17 @@ impl Engine {
     }
 
     /// A container that is charged to nobody is stopped on sight.
-    pub fn handle_notice(&mut self, now: Time, container: ContainerId, notice: Notice) {
+    pub fn handle_container_event(&mut self, now: Time, container: ContainerId, notice: ContainerEvent) {
         if self.warm.is_waiting(container) {
             return self.handle_warm_notice(now, container.executor, notice);
         }
-        if !self.knows(container) && !matches!(notice, Notice::Exited(_) | Notice::Doomed(_)) {
+        if !self.knows(container)
+            && !matches!(notice, ContainerEvent::Exited(_) | ContainerEvent::Terminating(_))
+        {
             self.out.effects.push(Effect::Stop(container));
         }
         let ContainerId { app, executor } = self.warm.owner_of(container);
-        self.change(now, app, |app, cx| app.handle_notice(cx, executor, notice));
+        self.change(now, app, |app, cx| app.handle_container_event(cx, executor, notice));
         self.forget_given(container);
     }
 
@@ -290,8 +292,8 @@ impl Engine {
         app.flush(now, cx.out, &self.shares);
         app.keep_chronicle(&mut cx, Time::NEVER);
         if let Some(experience) = app.experience() {
-            let key = experience::key(&app.registration);
-            cx.record(Record::Learnt(key.clone(), Box::new(experience.clone())));
+            let key = history::key(&app.registration);
+            cx.record(Record::RunRecorded(key.clone(), Box::new(experience.clone())));
             self.experiences.insert(key, experience);
         }
         if app.is_managed() {

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use super::Engine;
 use crate::application::{Allowance, Container, Meter, Parsed, Phase, Seen};
-use crate::experience::Experience;
+use crate::history::RunHistory;
 use crate::ids::{AppId, ContainerId, ExecutorId, ProfileId};
 use crate::reasons::Refusal;
 use crate::registration::Registration;
 use crate::resources::Shape;
-use crate::story::Story;
 use crate::time::Time;
+use crate::timeline::Timeline;
 use crate::usage::Reading;
 
 /// What the stored records add up to.
@@ -24,7 +24,7 @@ pub struct Recovered {
     pub warm: Vec<RecoveredContainer>,
     pub last_warm: ExecutorId,
     /// The oldest first.
-    pub experiences: Vec<(String, Experience)>,
+    pub history: Vec<(String, RunHistory)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -37,7 +37,7 @@ pub struct RecoveredApplication {
     /// What an attached application was charged, by profile.
     pub charges: Vec<(ProfileId, Shape, u32)>,
     pub meters: Vec<(ProfileId, Shape, Reading)>,
-    pub story: Story,
+    pub timeline: Timeline,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,17 +57,14 @@ impl Engine {
         recovered.applications.iter().for_each(|stored| tenants.keep(&stored.registration.tenant, None));
         self.rebuild(now, tenants, &[]);
         self.recover_warm(now, recovered.last_warm, recovered.warm);
-        recovered
-            .experiences
-            .into_iter()
-            .for_each(|(key, experience)| self.experiences.insert(key, experience));
+        recovered.history.into_iter().for_each(|(key, experience)| self.experiences.insert(key, experience));
 
         let (dimensions, mut idle) = (self.shares.dimensions().clone(), Vec::new());
         for stored in recovered.applications {
             let parsed = Parsed::new(&stored.registration)?;
             let mut app = self.new_application(now, stored.id, stored.registration, parsed)?;
             app.mark_recovered(now);
-            app.chronicle.story = stored.story;
+            app.chronicle.timeline = stored.timeline;
             self.insert(app);
             for container in &stored.containers {
                 let owner = ContainerId { app: stored.id, executor: container.executor };

@@ -195,7 +195,7 @@ impl Engine {
         for &victim in &victims {
             self.change(now, victim, |app, cx| {
                 if enough {
-                    app.give_up_earmarked(cx, ReleaseCause::TakenBack)
+                    app.give_up_earmarked(cx, ReleaseCause::Preempted)
                 } else {
                     app.spare_earmarked()
                 }
@@ -224,7 +224,7 @@ impl Engine {
             } else {
                 Tier::Surplus
             };
-            let cause = if hardest == Tier::Firm { ReleaseCause::OverCap } else { ReleaseCause::TakenBack };
+            let cause = if hardest == Tier::Firm { ReleaseCause::OverCap } else { ReleaseCause::Preempted };
             if let Some((victim, offer)) = self.shares.victim_of_cap(at, hardest, dimension) {
                 self.change(now, victim, |app, cx| {
                     app.earmark(now, offer);

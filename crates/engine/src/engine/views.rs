@@ -63,8 +63,9 @@ impl Engine {
             }
             _ => Default::default(),
         };
-        let (executors, story) = (app.executor_statuses(now, &self.options), app.chronicle.story.clone());
-        Some(Explanation { status, executors, holders, held_by_others, story })
+        let (executors, timeline) =
+            (app.executor_statuses(now, &self.options), app.chronicle.timeline.clone());
+        Some(Explanation { status, executors, holders, held_by_others, timeline })
     }
 
     fn holders(&self, cap: &Cap, may_see: impl Fn(&str) -> bool) -> (Vec<Holder>, Option<Amount>) {

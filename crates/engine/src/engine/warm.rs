@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Engine, RecoveredContainer};
 use crate::ids::{AppId, ContainerId, ExecutorId, ProfileId};
 use crate::output::{Effect, Launch, Record};
-use crate::reasons::{Exit, ExitCause, LaunchError, Notice};
+use crate::reasons::{ContainerEvent, Exit, ExitCause, LaunchError};
 use crate::resources::{Resources, Shape};
 use crate::shares::Standing;
 use crate::time::{Millis, Time};
@@ -174,22 +174,24 @@ impl Engine {
         self.out.records.push((now, Record::Launched(ContainerId::warm(id))));
     }
 
-    pub(super) fn handle_warm_notice(&mut self, now: Time, id: ExecutorId, notice: Notice) {
+    pub(super) fn handle_warm_notice(&mut self, now: Time, id: ExecutorId, notice: ContainerEvent) {
         let Some(warm) = self.warm.waiting.get_mut(&id) else { return };
         match (notice, warm.state) {
-            (Notice::Exited(exit), _) => self.lose_warm(now, id, exit),
-            (Notice::Present, State::Blocked) => warm.state = State::Ready,
-            (Notice::Unschedulable(_) | Notice::CannotStart(_), State::Ready) => warm.state = State::Blocked,
-            (Notice::Doomed(_), State::Ready | State::Blocked) => self.stop_warm(id),
+            (ContainerEvent::Exited(exit), _) => self.lose_warm(now, id, exit),
+            (ContainerEvent::Present, State::Blocked) => warm.state = State::Ready,
+            (ContainerEvent::Unschedulable(_) | ContainerEvent::CannotStart(_), State::Ready) => {
+                warm.state = State::Blocked
+            }
+            (ContainerEvent::Terminating(_), State::Ready | State::Blocked) => self.stop_warm(id),
             _ => {}
         }
     }
 
     /// A failure may have been a success. An executor that has registered stays, and the driver is asked about any other.
-    pub fn handle_failed_hand_over(&mut self, now: Time, warm: ContainerId, reason: String) {
+    pub fn handle_failed_warm_assignment(&mut self, now: Time, warm: ContainerId, reason: String) {
         let ContainerId { app, executor } = self.warm.owner_of(warm);
         if self.apps.get(&app).is_none_or(|app| app.model.executors.get(executor).is_none()) {
-            self.handle_notice(now, warm, Notice::Doomed(reason));
+            self.handle_container_event(now, warm, ContainerEvent::Terminating(reason));
         }
     }
 

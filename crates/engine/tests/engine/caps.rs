@@ -16,7 +16,7 @@ fn a_backlog_ramps_up_by_doubling_and_is_given_back_when_idle() {
     world.pass_until_done(app);
     world.pass(6);
     assert_eq!(world.holds(app), 0);
-    world.pass(62); // Its usage and its story are stored.
+    world.pass(62); // Its usage and its timeline are stored.
     assert_eq!(world.engine.poll_deadline(), None, "an idle application is never woken");
 }
 
@@ -67,7 +67,7 @@ fn a_leaving_executor_is_charged_until_it_is_gone() {
 
     let second = world.run("", tasks(1, 1));
     world.pass(19);
-    assert_eq!((world.holds(second), world.status(second).wait), (0, Some(Wait::HandOver(1))));
+    assert_eq!((world.holds(second), world.status(second).wait), (0, Some(Wait::Pending(1))));
     world.pass(1);
     assert_eq!(world.holds(second), 1);
 }

@@ -2,7 +2,7 @@
 
 use apportion_engine::model::Event;
 use apportion_engine::output::{Effect, Message};
-use apportion_engine::reasons::Notice;
+use apportion_engine::reasons::ContainerEvent;
 use apportion_engine::*;
 
 use crate::driver::{Work, tasks};
@@ -185,7 +185,7 @@ fn an_executor_that_is_about_to_be_lost_finishes_its_task_and_hands_its_shuffle_
     let mut world = World::of(4);
     let app = world.run("minExecutors=2", tasks(2, 4).writing(1));
     world.pass(3);
-    world.notify(app, ExecutorId(1), Notice::Doomed("evicted".to_owned()));
+    world.notify(app, ExecutorId(1), ContainerEvent::Terminating("evicted".to_owned()));
     world.pass(20);
     assert_eq!(world.executors(app), [ExecutorId(2), ExecutorId(3)]);
     assert!(!world.driver(app).lost_work && world.driver(app).lost_shuffles.is_empty());
@@ -197,7 +197,7 @@ fn the_only_executor_waits_for_its_replacement_when_it_is_about_to_be_lost() {
     let app = world.run("minExecutors=1", tasks(1, 1).writing(1));
     world.pass(10);
     world.submit(app, tasks(1, 600).reading(1));
-    world.notify(app, ExecutorId(1), Notice::Doomed("evicted".to_owned()));
+    world.notify(app, ExecutorId(1), ContainerEvent::Terminating("evicted".to_owned()));
     world.pass(30);
     assert_eq!(world.executors(app), [ExecutorId(2)]);
     assert!(world.driver(app).lost_shuffles.is_empty(), "its long task did not hold the blocks back");

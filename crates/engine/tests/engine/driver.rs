@@ -134,7 +134,7 @@ impl Driver {
     }
 
     pub fn register(&mut self, id: ExecutorId, profile: ProfileId) {
-        let slots = self.shapes[&profile].cores;
+        let slots = self.shapes[&profile].cores.rounded_up();
         self.decided.insert(id);
         self.executors.insert(id, SimExecutor { profile, slots, ..SimExecutor::default() });
         self.events.push(Event::ExecutorAdded(id, profile));

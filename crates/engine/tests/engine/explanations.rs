@@ -86,7 +86,7 @@ fn a_wait_names_those_who_hold_the_room_if_the_asker_may_see_them() {
 }
 
 #[test]
-fn the_story_has_decisions_counts_and_bars_and_outlives_a_restart() {
+fn the_timeline_has_decisions_counts_and_bars_and_outlives_a_restart() {
     let mut world = World::new([("executors", 2)], vec![tenant("batch", []), guaranteed("owner", 1)]);
     let app = world.run_in("batch", "", tasks(100, 10));
     world.pass(20);
@@ -100,8 +100,8 @@ fn the_story_has_decisions_counts_and_bars_and_outlives_a_restart() {
     world.pass(100);
     world.restart();
 
-    let story = explain(&world, app).story;
-    let decisions: Vec<_> = story.decisions.iter().map(|(_, text)| text.as_str()).collect();
+    let timeline = explain(&world, app).timeline;
+    let decisions: Vec<_> = timeline.decisions.iter().map(|(_, text)| text.as_str()).collect();
     assert_eq!(
         decisions[..5],
         [
@@ -120,8 +120,8 @@ fn the_story_has_decisions_counts_and_bars_and_outlives_a_restart() {
         !decisions.windows(3).any(|run| run.iter().all(|text| text.starts_with("wants"))),
         "{decisions:?}"
     );
-    assert_eq!((story.peak_executors, story.samples.last().unwrap().1.running), (2, 1));
-    let bar: Vec<_> = story.bars[&ExecutorId(1)].iter().map(|span| span.1).collect();
+    assert_eq!((timeline.peak_executors, timeline.samples.last().unwrap().1.running), (2, 1));
+    let bar: Vec<_> = timeline.bars[&ExecutorId(1)].iter().map(|span| span.1).collect();
     assert!(
         bar.starts_with(&[Some(Activity::Starting), Some(Activity::Busy)]) && bar.ends_with(&[None]),
         "{bar:?}"

@@ -1,6 +1,6 @@
 //! Launches that fail, hang or are no longer wanted.
 
-use apportion_engine::reasons::{EndReason, ExitCause, LaunchError, Notice};
+use apportion_engine::reasons::{ContainerEvent, EndReason, ExitCause, LaunchError};
 use apportion_engine::{ExecutorId, Millis, Options};
 
 use crate::driver::tasks;
@@ -139,9 +139,9 @@ fn a_container_that_finds_a_host_in_time_is_kept() {
     let mut world = World::of(100);
     world.start_latency = Millis::from_secs(400);
     let app = world.start(application("etl", "minExecutors=1"));
-    world.notify(app, ExecutorId(1), Notice::Unschedulable("no node has room".to_owned()));
+    world.notify(app, ExecutorId(1), ContainerEvent::Unschedulable("no node has room".to_owned()));
     world.pass(200);
-    world.notify(app, ExecutorId(1), Notice::Present);
+    world.notify(app, ExecutorId(1), ContainerEvent::Present);
     assert_eq!(world.waits_because(app), "");
     world.pass(201);
     assert_eq!(world.executors(app), [ExecutorId(1)]);

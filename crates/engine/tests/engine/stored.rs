@@ -58,8 +58,8 @@ impl Stored {
                 charges.retain(|charge| charge.0 != profile);
                 charges.push((profile, shape, executors));
             }
-            Record::Learnt(key, experience) => self.recovered.experiences.push((key, *experience)),
-            Record::Story(app, story) => self.app(app).story = *story,
+            Record::RunRecorded(key, experience) => self.recovered.history.push((key, *experience)),
+            Record::Timeline(app, timeline) => self.app(app).timeline = *timeline,
             Record::Paused { tenant, paused: true } => drop(self.recovered.paused_tenants.insert(tenant)),
             Record::Paused { tenant, paused: false } => drop(self.recovered.paused_tenants.remove(&tenant)),
             Record::Used(usage) => {

@@ -6,7 +6,7 @@ use crate::driver::tasks;
 use crate::world::{Launches, World, application, attached, tenant};
 
 fn pool_of(count: u32) -> Options {
-    let shape = Shape { cores: 1, memory_mib: 1408, ..Shape::default() };
+    let shape = Shape { cores: Cores::whole(1), memory_mib: 1408, ..Shape::default() };
     Options { warm: vec![WarmPool { count, shape, heap_mib: 1024 }], ..Options::default() }
 }
 
@@ -105,7 +105,11 @@ fn a_restart_keeps_those_that_are_at_work_completes_a_hand_over_and_replaces_the
 }
 
 fn fail_hand_over(world: &mut World) {
-    world.engine.handle_failed_hand_over(world.now, ContainerId::warm(ExecutorId(1)), "no answer".to_owned());
+    world.engine.handle_failed_warm_assignment(
+        world.now,
+        ContainerId::warm(ExecutorId(1)),
+        "no answer".to_owned(),
+    );
     world.settle();
 }
 

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 
 use apportion_engine::conf::SparkConf;
 use apportion_engine::output::{Effect, Message};
-use apportion_engine::reasons::{EndReason, Exit, ExitCause, Notice, Refusal};
+use apportion_engine::reasons::{ContainerEvent, EndReason, Exit, ExitCause, Refusal};
 use apportion_engine::*;
 use driver::{Driver, Step};
 
@@ -172,10 +172,10 @@ impl Simulation<'_> {
                 app.driver.start(now);
             }
             (Happening::Exit(executor), Some(id)) => {
-                self.engine.handle_notice(
+                self.engine.handle_container_event(
                     now,
                     ContainerId { app: id, executor },
-                    Notice::Exited(Exit::new(ExitCause::Completed, "")),
+                    ContainerEvent::Exited(Exit::new(ExitCause::Completed, "")),
                 );
                 app.count_containers(now, app.containers - 1);
             }

@@ -18,7 +18,7 @@ use starts::Starts;
 
 use super::spark::{TICK, need};
 use crate::conf::Settings;
-use crate::experience::Experience;
+use crate::history::RunHistory;
 use crate::ids::{ExecutorId, ProfileId};
 use crate::model::{Event, Executor, Model, Signal, Status};
 use crate::time::{Millis, Time};
@@ -81,13 +81,13 @@ impl AdaptivePolicy {
         }
     }
 
-    pub fn recall(&mut self, earlier: Experience) {
+    pub fn recall(&mut self, earlier: RunHistory) {
         self.starts.recall(earlier.start_millis);
         self.stages.earlier = earlier;
     }
 
-    pub fn experience(&self) -> Experience {
-        Experience { start_millis: self.starts.measured(), ..self.stages.this_run.clone() }
+    pub fn experience(&self) -> RunHistory {
+        RunHistory { start_millis: self.starts.measured(), ..self.stages.this_run.clone() }
     }
 
     pub fn resume(&mut self, settings: &Settings) {

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::experience::{self, Experience};
+use crate::history::{self, RunHistory};
 use crate::ids::{ProfileId, StageAttempt};
 use crate::model::{Event, Model};
 use crate::time::{Millis, Time};
@@ -44,8 +44,8 @@ pub struct Stages {
     usual_task_time: Option<f64>,
     /// The milliseconds of all tasks that have written a shuffle.
     pub shuffle_work: f64,
-    pub earlier: Experience,
-    pub this_run: Experience,
+    pub earlier: RunHistory,
+    pub this_run: RunHistory,
 }
 
 impl Stages {
@@ -75,7 +75,7 @@ impl Stages {
                     }
                     self.this_run.task_millis =
                         self.this_run.task_millis.saturating_add(stage.task_millis as u64);
-                    if self.this_run.stages.len() < experience::STAGES {
+                    if self.this_run.stages.len() < history::STAGES {
                         self.this_run.stages.entry(id.stage).or_insert((stage.done, time as u32));
                     }
                     self.usual_task_time =

@@ -10,10 +10,10 @@ impl World {
     pub(super) fn run_cluster(&mut self) -> bool {
         let before = self.containers.len() + self.warm.len();
         for (name, _) in self.warm.extract_if(.., |_, warm| warm.1 <= self.now) {
-            self.engine.handle_notice(
+            self.engine.handle_container_event(
                 self.now,
                 name,
-                Notice::Exited(Exit::new(ExitCause::Failed, "it has ended")),
+                ContainerEvent::Exited(Exit::new(ExitCause::Failed, "it has ended")),
             );
         }
         for (id, container) in
@@ -23,10 +23,10 @@ impl World {
             driver.lose(id.executor);
             if driver.registration.mode == Mode::Managed {
                 let cause = container.exits.unwrap().1;
-                self.engine.handle_notice(
+                self.engine.handle_container_event(
                     self.now,
                     container.name,
-                    Notice::Exited(Exit::new(cause, format!("{cause:?}"))),
+                    ContainerEvent::Exited(Exit::new(cause, format!("{cause:?}"))),
                 );
             }
         }
@@ -110,10 +110,10 @@ impl World {
                 self.create(id, launch.profile);
                 self.engine.handle_launched(self.now, id, Ok(()));
                 if matches!(self.launches, Launches::Unschedulable) {
-                    self.engine.handle_notice(
+                    self.engine.handle_container_event(
                         self.now,
                         id,
-                        Notice::Unschedulable("no node has room".to_owned()),
+                        ContainerEvent::Unschedulable("no node has room".to_owned()),
                     );
                 }
             }
@@ -122,10 +122,10 @@ impl World {
                     container.registers_at = Time::NEVER;
                     container.exits.get_or_insert((self.now + self.stop_latency, ExitCause::Evicted));
                 }
-                None => self.engine.handle_notice(
+                None => self.engine.handle_container_event(
                     self.now,
                     id,
-                    Notice::Exited(Exit::new(ExitCause::Vanished, "not found")),
+                    ContainerEvent::Exited(Exit::new(ExitCause::Vanished, "not found")),
                 ),
             },
             Effect::Tell(app, message) => self.deliver(app, message),

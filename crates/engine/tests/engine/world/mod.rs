@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use apportion_engine::conf::{Profile, ProfileRequest};
 use apportion_engine::model::{Event, Status};
 use apportion_engine::output::{Effect, Message};
-use apportion_engine::reasons::{EndReason, Exit, ExitCause, LaunchError, Notice, Refusal};
+use apportion_engine::reasons::{ContainerEvent, EndReason, Exit, ExitCause, LaunchError, Refusal};
 use apportion_engine::status::ApplicationStatus;
 use apportion_engine::*;
 
@@ -267,8 +267,8 @@ impl World {
         self.settle();
     }
 
-    pub fn notify(&mut self, app: AppId, executor: ExecutorId, notice: Notice) {
-        self.engine.handle_notice(self.now, ContainerId { app, executor }, notice);
+    pub fn notify(&mut self, app: AppId, executor: ExecutorId, notice: ContainerEvent) {
+        self.engine.handle_container_event(self.now, ContainerId { app, executor }, notice);
         self.settle();
     }
 
@@ -396,7 +396,7 @@ impl World {
 pub fn amount(shape: &Shape, resource: &str) -> u64 {
     match resource {
         "executors" => 1,
-        "cores" => shape.cores.into(),
+        "cores" => shape.cores.rounded_up().into(),
         "memory" => shape.memory_mib,
         name => shape.other.get(name).copied().unwrap_or(0).into(),
     }

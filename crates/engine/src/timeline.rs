@@ -17,7 +17,7 @@ const BARS: usize = 100;
 const SPANS_IN_A_BAR: usize = 24;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Milestone {
+pub enum TimelineEvent {
     Wants {
         profile: ProfileId,
         executors: u32,
@@ -62,7 +62,7 @@ pub enum Milestone {
     Lost(ExecutorId, Exit),
 }
 
-impl Milestone {
+impl TimelineEvent {
     /// `None` for those that are too small to tell.
     pub(crate) fn describe(&self) -> Option<String> {
         let of = |profile: ProfileId| {
@@ -108,7 +108,7 @@ pub type Bar = Vec<(Time, Option<Activity>)>;
 /// It has a bounded size however long the application runs, by forgetting detail. It is stored.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Story {
+pub struct Timeline {
     /// Oldest first, as all of these are.
     pub decisions: VecDeque<(Time, String)>,
     /// Each holds until the next.
@@ -117,7 +117,7 @@ pub struct Story {
     pub peak_executors: u32,
 }
 
-impl Story {
+impl Timeline {
     pub(crate) fn tell(&mut self, at: Time, text: String) {
         self.decisions.drain(..(self.decisions.len() + 1).saturating_sub(DECISIONS));
         self.decisions.push_back((at, text));

@@ -14,7 +14,7 @@ pub(crate) const STAGES: usize = 64;
 /// It is stored.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Experience {
+pub struct RunHistory {
     pub start_millis: Option<u32>,
     /// Of all tasks together.
     pub task_millis: u64,
@@ -22,7 +22,7 @@ pub struct Experience {
     pub stages: BTreeMap<StageId, (u32, u32)>,
 }
 
-impl Experience {
+impl RunHistory {
     /// A stage of a very different width is taken to be another, which has come to have this number.
     pub(crate) fn task_time(&self, stage: StageId, tasks: u32) -> Option<f64> {
         let &(earlier, millis) = self.stages.get(&stage)?;
@@ -38,17 +38,17 @@ pub(crate) fn key(who: &Registration) -> String {
 
 /// Forgets the one that ran longest ago.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Experiences {
-    by_key: BTreeMap<String, (u64, Experience)>,
+pub(crate) struct History {
+    by_key: BTreeMap<String, (u64, RunHistory)>,
     by_age: BTreeSet<(u64, String)>,
 }
 
-impl Experiences {
-    pub fn get(&self, key: &str) -> Option<&Experience> {
+impl History {
+    pub fn get(&self, key: &str) -> Option<&RunHistory> {
         self.by_key.get(key).map(|(_, experience)| experience)
     }
 
-    pub fn insert(&mut self, key: String, experience: Experience) {
+    pub fn insert(&mut self, key: String, experience: RunHistory) {
         let serial = self.by_age.last().map_or(0, |newest| newest.0 + 1);
         if let Some((earlier, _)) = self.by_key.insert(key.clone(), (serial, experience)) {
             self.by_age.remove(&(earlier, key.clone()));
