@@ -3,9 +3,9 @@
 use apportion::store::{Epoch, Heartbeat, Journal, StoreError};
 use apportion_engine::output::Record;
 use apportion_engine::{AppId, ContainerId, Recovered, RecoveredContainer, Time};
+use apportion_testkit::stored::Stored;
 use async_trait::async_trait;
 
-use super::stored::Stored;
 use super::world::{Sim, millis};
 
 #[derive(Default)]

@@ -8,12 +8,7 @@
 mod cluster;
 mod coordinator;
 mod database;
-#[allow(unused, reason = "the engine's tests use the rest")]
-#[path = "../../../crates/engine/tests/engine/driver.rs"]
-mod driver;
 mod network;
-#[path = "../../../crates/engine/tests/engine/stored.rs"]
-mod stored;
 mod warm;
 mod world;
 

@@ -9,10 +9,10 @@ use apportion::coordinator::{Clock, Handle};
 use apportion_engine::model::Status;
 use apportion_engine::reasons::{ContainerEvent, Exit, ExitCause};
 use apportion_engine::*;
+use apportion_testkit::driver::{Driver, Work, tasks};
 use tokio::sync::{Notify, mpsc};
 
 use super::database::Tables;
-use super::driver::{Driver, Work, tasks};
 use super::network::Uplink;
 use super::warm::Warm;
 

@@ -2,8 +2,8 @@
 
 use apportion_engine::conf::PolicyKind;
 use apportion_engine::*;
+use apportion_testkit::driver::{Work, tasks};
 
-use crate::driver::{Work, tasks};
 use crate::world::{World, application, tenant};
 
 fn adaptive_world(start_seconds: u64) -> World {

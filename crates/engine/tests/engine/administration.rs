@@ -1,8 +1,8 @@
 //! Pausing a tenant, and draining a host.
 
 use apportion_engine::*;
+use apportion_testkit::driver::tasks;
 
-use crate::driver::tasks;
 use crate::world::{World, application, attached, tenant};
 
 #[test]

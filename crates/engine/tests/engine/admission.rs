@@ -2,8 +2,8 @@
 
 use apportion_engine::reasons::{EndReason, Warning};
 use apportion_engine::{Arrival, Engine, Options, Time};
+use apportion_testkit::driver::tasks;
 
-use crate::driver::tasks;
 use crate::world::{World, application, attached, tenant};
 
 #[test]

@@ -1,8 +1,8 @@
 //! Applications whose own cluster manager launches their executors.
 
 use apportion_engine::{Millis, ProfileId};
+use apportion_testkit::driver::tasks;
 
-use crate::driver::tasks;
 use crate::world::{World, attached};
 
 #[test]

@@ -2,8 +2,8 @@
 
 use apportion_engine::Millis;
 use apportion_engine::reasons::Wait;
+use apportion_testkit::driver::{Work, tasks};
 
-use crate::driver::{Work, tasks};
 use crate::world::{World, application, tenant};
 
 #[test]

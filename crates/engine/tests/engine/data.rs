@@ -4,8 +4,8 @@ use apportion_engine::model::Event;
 use apportion_engine::output::{Effect, Message};
 use apportion_engine::reasons::ContainerEvent;
 use apportion_engine::*;
+use apportion_testkit::driver::{Work, tasks};
 
-use crate::driver::{Work, tasks};
 use crate::world::{World, application};
 
 const MIGRATION: &str = "executorIdleTimeout=5s shuffleTracking.enabled=false spark.decommission.enabled=true \

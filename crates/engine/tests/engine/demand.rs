@@ -3,8 +3,8 @@
 use apportion_engine::model::{Block, Event, Outcome, Stage, Task};
 use apportion_engine::reasons::{EndReason, ExitCause};
 use apportion_engine::*;
+use apportion_testkit::driver::tasks;
 
-use crate::driver::tasks;
 use crate::world::{World, application};
 
 const STAGE: StageAttempt = StageAttempt { stage: StageId(900), attempt: 0 };

@@ -3,8 +3,8 @@
 use apportion_engine::status::Explanation;
 use apportion_engine::usage::Activity;
 use apportion_engine::*;
+use apportion_testkit::driver::tasks;
 
-use crate::driver::tasks;
 use crate::world::{World, application, guaranteed, tenant};
 
 fn explain(world: &World, app: AppId) -> Explanation {

@@ -2,8 +2,8 @@
 
 use apportion_engine::reasons::{ContainerEvent, EndReason, ExitCause, LaunchError};
 use apportion_engine::{ExecutorId, Millis, Options};
+use apportion_testkit::driver::tasks;
 
-use crate::driver::tasks;
 use crate::world::{Launches, World, application};
 
 #[test]

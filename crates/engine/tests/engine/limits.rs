@@ -3,8 +3,8 @@
 use apportion_engine::model::{Block, Event, Job, Stage, Task};
 use apportion_engine::reasons::{EndReason, Refusal};
 use apportion_engine::*;
+use apportion_testkit::driver::tasks;
 
-use crate::driver::tasks;
 use crate::world::{World, application, attached};
 
 fn task(number: u32, executor: u32) -> Task {

@@ -1,10 +1,10 @@
 //! What holds for any tree, any sizes and any demand. The world checks the caps at every step.
 
 use apportion_engine::*;
+use apportion_testkit::driver::tasks;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::driver::tasks;
 use crate::world::{World, amount, application, attached};
 
 const NAMES: [&str; 7] = ["a", "a/x", "a/y", "a/y/z", "b", "b/x", "c"];

@@ -3,8 +3,8 @@
 use apportion_engine::reasons::EndReason;
 use apportion_engine::status::State;
 use apportion_engine::*;
+use apportion_testkit::driver::tasks;
 
-use crate::driver::tasks;
 use crate::world::{World, application, attached, guaranteed, tenant};
 
 #[test]

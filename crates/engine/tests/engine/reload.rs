@@ -2,8 +2,8 @@
 
 use apportion_engine::reasons::Refusal;
 use apportion_engine::*;
+use apportion_testkit::driver::tasks;
 
-use crate::driver::tasks;
 use crate::world::{World, application, attached, guaranteed, tenant};
 
 #[test]

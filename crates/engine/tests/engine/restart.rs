@@ -3,8 +3,8 @@
 use apportion_engine::model::Event;
 use apportion_engine::reasons::Refusal;
 use apportion_engine::{ContainerId, ExecutorId, Millis};
+use apportion_testkit::driver::tasks;
 
-use crate::driver::tasks;
 use crate::world::{World, application, attached};
 
 #[test]

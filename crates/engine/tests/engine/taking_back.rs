@@ -2,8 +2,8 @@
 
 use apportion_engine::model::Event;
 use apportion_engine::*;
+use apportion_testkit::driver::{Work, tasks};
 
-use crate::driver::{Work, tasks};
 use crate::world::{World, application, attached, guaranteed, tenant};
 
 /// `batch` has no guarantee, and `notebooks` has one.

@@ -3,8 +3,8 @@
 use apportion_engine::conf::Ceilings;
 use apportion_engine::reasons::Wait;
 use apportion_engine::*;
+use apportion_testkit::driver::tasks;
 
-use crate::driver::tasks;
 use crate::world::{World, application, guaranteed, tenant};
 
 fn hungry(world: &mut World, tenant: &str, settings: &str) -> AppId {

@@ -2,8 +2,8 @@
 
 use apportion_engine::model::Event;
 use apportion_engine::*;
+use apportion_testkit::driver::tasks;
 
-use crate::driver::tasks;
 use crate::world::{World, application, guaranteed, tenant};
 
 /// Starting, busy, idle, holding shuffle files, holding cache and leaving; and borrowed.

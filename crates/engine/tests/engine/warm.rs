@@ -1,8 +1,8 @@
 //! Pools of executors that are started before anyone asks.
 
 use apportion_engine::*;
+use apportion_testkit::driver::tasks;
 
-use crate::driver::tasks;
 use crate::world::{Launches, World, application, attached, tenant};
 
 fn pool_of(count: u32) -> Options {

@@ -12,9 +12,8 @@ use apportion_engine::output::{Effect, Message};
 use apportion_engine::reasons::{ContainerEvent, EndReason, Exit, ExitCause, LaunchError, Refusal};
 use apportion_engine::status::ApplicationStatus;
 use apportion_engine::*;
-
-use crate::driver::{Driver, Work};
-use crate::stored::Stored;
+use apportion_testkit::driver::{Driver, Work};
+use apportion_testkit::stored::Stored;
 
 pub fn tenant<const N: usize>(name: &str, max: [(&str, u64); N]) -> TenantSpec {
     TenantSpec { max: max.into(), ..TenantSpec::named(name) }
