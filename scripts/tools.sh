@@ -88,13 +88,24 @@ provide_chromium() {
   export APPORTION_TEST_CHROMIUM=$chromium
 }
 
-# Root with debootstrap makes a base image of its own, and so needs no registry.
+has_image() {
+  docker image inspect "$1" >/dev/null 2>&1
+}
+
+# Finds a base image. Root with debootstrap makes one of its own, and so needs no registry.
 provide_docker() {
+  local debian=debian:bookworm-slim
   docker info >/dev/null 2>&1 || return
-  export APPORTION_TEST_DOCKER_BASE=debian:bookworm-slim
   if ((EUID == 0)) && command -v debootstrap >/dev/null; then
-    "$root/scripts/base-image" >/dev/null || exit
-    APPORTION_TEST_DOCKER_BASE=apportion-base
+    "$root/scripts/base-image" >/dev/null || true
+  fi
+  if has_image apportion-base; then
+    export APPORTION_TEST_DOCKER_BASE=apportion-base
+  elif has_image "$debian" || timeout 300 docker pull --quiet "$debian" >/dev/null; then
+    export APPORTION_TEST_DOCKER_BASE=$debian
+  else
+    echo "Docker cannot pull $debian. Without a registry, scripts/base-image makes an image; it needs root and debootstrap." >&2
+    return 1
   fi
 }
 
@@ -106,7 +117,7 @@ provide_real_things() {
   install_python examples grpcio grpcio-tools playwright
   export APPORTION_TEST_SPARK_4 APPORTION_TEST_SPARK_3 APPORTION_TEST_PYTHON=$tools/examples/bin/python
   provide_postgres || echo "PostgreSQL is not installed, so its tests will be skipped." >&2
-  provide_docker || echo "No Docker engine answers, so its tests will be skipped." >&2
+  provide_docker || echo "There is no Docker engine with a base image, so its tests will be skipped." >&2
   provide_programs || echo "Without micromamba, the tests that need Kubernetes, Compose, buf or grpcurl will be skipped." >&2
   provide_promtool || echo "promtool is not installed, so its test will be skipped." >&2
   provide_chromium || echo "Chromium is not installed, so the dashboard's test will be skipped." >&2
