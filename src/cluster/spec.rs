@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use apportion_engine::AppId;
 use apportion_engine::output::Launch;
+use apportion_engine::{AppId, Registration};
 use apportion_proto::ExecutorCommand;
 
 use crate::config::Account;
@@ -32,6 +32,13 @@ pub struct Placement {
 }
 
 impl Template {
+    /// Only `command` comes from the driver's latest hello. All else was settled when `who` was admitted.
+    pub fn new(who: &Registration, command: ExecutorCommand, placement: Placement) -> Self {
+        let shuffle_service = who.conf.get("spark.shuffle.service.enabled");
+        let files_outlive_executors = shuffle_service.is_some_and(|on| on.eq_ignore_ascii_case("true"));
+        Self { spark_id: who.spark_id.clone(), command, files_outlive_executors, placement }
+    }
+
     /// The application's own JVM options, with [`EXECUTOR_ID`] still in them.
     pub fn java_options(&self) -> impl Iterator<Item = String> {
         self.command.java_options.iter().map(|option| option.replace("{{APP_ID}}", &self.spark_id))

@@ -19,7 +19,7 @@ struct Driver {
     /// Messages before the welcome were meant for an earlier stream.
     welcomed: bool,
     /// Kept in memory only, since it holds secrets. After a restart the driver brings it again.
-    template: Arc<Template>,
+    template: Option<Arc<Template>>,
 }
 
 #[derive(Default)]
@@ -32,13 +32,18 @@ pub struct Drivers {
 
 impl Drivers {
     pub fn greet(&mut self, now: Time, engine: &mut Engine, mut hello: Hello) {
+        let mut template = hello.template.map(Arc::new);
+        // A term's first hello says how executors start. Later ones change nothing, even if they raced with it.
+        if let Some((app, admitted)) = engine.find_by_resume_key(&hello.registration.resume_key)
+            && let Some(driver) = self.by_app.get(&app)
+        {
+            template.clone_from(&driver.template);
+            hello.registration.warm_pools.clone_from(&admitted.warm_pools);
+        }
         let admitted = engine.handle_hello(now, hello.registration, hello.arrival).map(|app| {
             self.connections += 1;
-            // It stays where it began, whatever the configuration has become.
-            hello.template.placement.namespace =
-                engine.registration(app).and_then(|who| who.namespace.clone());
             let (sender, downlink) = mpsc::channel(UNREAD_LIMIT);
-            let (serial, template) = (self.connections, Arc::new(hello.template));
+            let serial = self.connections;
             self.by_app.insert(app, Driver { serial, downlink: Some(sender), welcomed: false, template });
             (Connection { app, serial }, downlink)
         });
@@ -69,12 +74,11 @@ impl Drivers {
         }
     }
 
-    pub fn template(&self, launch: &Launch) -> Arc<Template> {
-        let template = match launch.container.app {
-            AppId::WARM => self.warm.get(launch.profile.0 as usize),
-            app => self.by_app.get(&app).map(|driver| &driver.template),
-        };
-        template.cloned().unwrap_or_default()
+    pub fn template(&self, launch: &Launch) -> Option<Arc<Template>> {
+        match launch.container.app {
+            AppId::WARM => self.warm.get(launch.profile.0 as usize).cloned(),
+            app => self.by_app.get(&app)?.template.clone(),
+        }
     }
 
     pub fn forget(&mut self, app: AppId) {

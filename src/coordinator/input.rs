@@ -28,7 +28,8 @@ pub type Downlink = mpsc::Receiver<Box<Message>>;
 pub struct Hello {
     pub registration: Registration,
     pub arrival: Arrival,
-    pub template: Template,
+    /// Set for a managed application.
+    pub template: Option<Template>,
     pub reply: oneshot::Sender<Result<(Connection, Downlink), Refusal>>,
 }
 
@@ -104,7 +105,7 @@ impl Handle {
         &self,
         registration: Registration,
         arrival: Arrival,
-        template: Template,
+        template: Option<Template>,
     ) -> Result<Result<(Connection, Downlink), Refusal>, Stopped> {
         let (reply, answer) = oneshot::channel();
         self.send(Input::Hello(Box::new(Hello { registration, arrival, template, reply }))).await?;

@@ -13,8 +13,9 @@ mod turns;
 use std::pin::pin;
 use std::time::Duration;
 
-use apportion_engine::output::{Effect, Output, Record};
-use apportion_engine::{Engine, Time};
+use apportion_engine::output::{Effect, Launch, Output, Record};
+use apportion_engine::reasons::LaunchError;
+use apportion_engine::{ContainerId, Engine, Time};
 pub use clock::Clock;
 pub use containers::Containers;
 use containers::Order;
@@ -156,12 +157,7 @@ impl Coordinator {
         for effect in effects {
             match effect {
                 Effect::Tell(app, message) => self.drivers.tell(app, message),
-                Effect::Launch(launch) => {
-                    self.order(Order::Launch(ContainerSpec {
-                        template: self.drivers.template(&launch),
-                        launch,
-                    }));
-                }
+                Effect::Launch(launch) => self.launch(launch),
                 Effect::Stop(container) => self.order(Order::Stop(container)),
                 Effect::CleanUp(app) if self.orders.is_none() => {
                     self.engine.handle_cleaned_up(self.clock.now(), app)
@@ -173,6 +169,16 @@ impl Coordinator {
                 }
             }
         }
+    }
+
+    /// Without a template nothing says as whom the container would run, so the launch fails.
+    fn launch(&mut self, launch: Launch) {
+        if let Some(template) = self.drivers.template(&launch) {
+            return self.order(Order::Launch(ContainerSpec { launch, template }));
+        }
+        let container = launch.warm.map_or(launch.container, ContainerId::warm);
+        let error = LaunchError::Refused("it is not known how to start this executor".to_owned());
+        self.engine.handle_launched(self.clock.now(), container, Err(error));
     }
 
     fn order(&self, order: Order) {

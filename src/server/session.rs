@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use apportion_engine::output::Message;
 use apportion_engine::reasons::EndReason;
-use apportion_engine::{Arrival, Enforcement};
+use apportion_engine::{Arrival, Enforcement, Engine, Registration};
 use apportion_proto::driver_service_server::DriverService;
 use apportion_proto::session_request::Message as Up;
 use apportion_proto::session_response::Message as Down;
 use apportion_proto::{
-    ConsultRequest, ConsultResponse, Mode, Refusal, Resync, SessionRequest, SessionResponse,
+    ConsultRequest, ConsultResponse, Hello, Mode, Refusal, Resync, SessionRequest, SessionResponse,
 };
 use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio::sync::mpsc;
@@ -24,6 +24,7 @@ use super::live_config::LiveConfig;
 use super::rate::Rate;
 use super::upstream::{self, Decoded, Decoder, Malformed};
 use super::{downstream, permission};
+use crate::cluster::Template;
 use crate::coordinator::{Connection, Downlink, Handle, Input, Report, Turns};
 
 type Responses = mpsc::Sender<Box<Result<SessionResponse, Status>>>;
@@ -35,6 +36,42 @@ pub struct Sessions {
 impl From<Malformed> for Status {
     fn from(malformed: Malformed) -> Self {
         Self::invalid_argument(malformed.to_string())
+    }
+}
+
+impl Sessions {
+    /// Settles which application a hello is for. If its resume key is known, nothing else that it says of itself counts.
+    async fn identify(
+        &self,
+        caller: &Caller,
+        term: &Term,
+        hello: Hello,
+    ) -> Result<(Registration, Arrival, Option<Template>), Status> {
+        let (mut who, mut arrival, command) = upstream::hello(hello)?;
+        let config = self.config.get();
+        let key = who.resume_key.clone();
+        let find = move |_, engine: &mut Engine| Some(engine.find_by_resume_key(&key)?.1.clone());
+        match term.coordinator.with_engine(find).await? {
+            Some(admitted) if permission::may_resume(caller, &admitted) => {
+                who = admitted;
+                arrival = Arrival::Returning;
+            }
+            _ => {
+                if arrival != Arrival::Returning {
+                    config.identity.check(&who).map_err(|error| Status::aborted(error.to_string()))?;
+                }
+                permission::authorize(caller, &config, &mut who)?;
+            }
+        }
+        if who.mode != apportion_engine::Mode::Managed || who.queued {
+            return Ok((who, arrival, None));
+        }
+        if command.driver_url.is_empty() {
+            return Err(Malformed::Missing("hello.executor_command.driver_url").into());
+        }
+        let template = Template::new(&who, command, permission::admitted_placement(caller, &config, &who)?);
+        who.warm_pools = term.warm.matching(&template);
+        Ok((who, arrival, Some(template)))
     }
 }
 
@@ -52,26 +89,7 @@ impl DriverService for Sessions {
         let Some(Up::Hello(hello)) = receive(&mut requests).await?.and_then(|request| request.message) else {
             return Err(Malformed::HelloOutOfPlace.into());
         };
-        let (mut registration, arrival, mut template) = upstream::hello(*hello)?;
-        if arrival != Arrival::Returning {
-            self.config
-                .get()
-                .identity
-                .check(&registration)
-                .map_err(|error| Status::aborted(error.to_string()))?;
-        } else if registration.tenant.is_empty() {
-            // It stays in the tenant that it began in, whatever the rules have become.
-            let key = registration.resume_key.clone();
-            registration.tenant = term
-                .coordinator
-                .with_engine(move |_, engine| engine.tenant_of(&key))
-                .await?
-                .unwrap_or_default();
-        }
-        permission::authorize(&caller, &self.config.get(), &mut registration, &mut template)?;
-        if !template.command.driver_url.is_empty() {
-            registration.warm_pools = term.warm.matching(&template);
-        }
+        let (registration, arrival, template) = self.identify(&caller, &term, *hello).await?;
         let (id, coordinator) = (registration.spark_id.clone(), term.coordinator.clone());
         let stream = match coordinator.hello(registration, arrival, template).await? {
             Ok((connection, downlink)) => {
@@ -95,7 +113,7 @@ impl DriverService for Sessions {
     async fn consult(&self, request: Request<ConsultRequest>) -> Result<Response<ConsultResponse>, Status> {
         let (caller, config) = (Caller::of(&request)?, self.config.get());
         let mut who = upstream::consultation(request.into_inner());
-        permission::authorize(&caller, &config, &mut who, &mut Default::default())?;
+        permission::authorize(&caller, &config, &mut who)?;
         let observes =
             who.conf.asks_to_be_observed().map_err(|error| Status::invalid_argument(error.to_string()))?
                 || config.tenants.get(&who.tenant).is_some_and(|tenant| tenant.mode == Enforcement::Observe);

@@ -15,6 +15,7 @@ mod pilot;
 mod protocol;
 mod replay;
 mod reports;
+mod returning;
 mod simulation;
 mod spark_applications;
 mod spark_caps;

@@ -28,7 +28,7 @@ pub mod usage;
 
 pub use engine::{Engine, Options, Recovered, RecoveredApplication, RecoveredContainer, WarmPool};
 pub use ids::*;
-pub use registration::{Arrival, Mode, Registration};
+pub use registration::{AdmittedRuntime, Arrival, Mode, Registration};
 pub use resources::{Amounts, Cores, Shape};
 pub use tenants::{Enforcement, Order, Tenant, TenantError, TenantSpec, Tenants, path_up};
 pub use time::{Millis, Time};

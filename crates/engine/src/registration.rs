@@ -37,11 +37,26 @@ pub struct Registration {
     pub token: String,
     /// Where the operator has its containers put. It is stored so that they are found whatever the configuration becomes.
     pub namespace: Option<String>,
+    /// How a managed application's executors run. Rows that 0.1.0 stored have none.
+    pub runtime: Option<AdmittedRuntime>,
+    /// It is a place in the queue, with no driver behind it. Those are never stored.
+    #[serde(skip)]
+    pub queued: bool,
     /// A hash of the driver's resume token, by which it is known when it returns.
     pub resume_key: String,
     /// The places in `Options::warm` of the pools whose JVMs are started as its own would be.
     #[serde(skip)]
     pub warm_pools: Vec<usize>,
+}
+
+/// What the operator's configuration said at an application's admission. It holds until the application ends.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AdmittedRuntime {
+    /// A user id and a group id.
+    pub run_as: Option<(u32, u32)>,
+    pub image: Option<String>,
+    pub service_account: Option<String>,
 }
 
 /// How a hello relates to what came before.

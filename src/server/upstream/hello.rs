@@ -7,13 +7,11 @@ use apportion_engine::{Arrival, Mode, Registration};
 use apportion_proto::{self as proto};
 use prost::Message;
 
-use crate::cluster::Template;
-
 use crate::secret;
 
 use super::{MAX_HELLO_BYTES, MIN_RESUME_TOKEN, Malformed, short};
 
-pub fn hello(hello: proto::Hello) -> Result<(Registration, Arrival, Template), Malformed> {
+pub fn hello(hello: proto::Hello) -> Result<(Registration, Arrival, proto::ExecutorCommand), Malformed> {
     if hello.encoded_len() > MAX_HELLO_BYTES {
         return Err(Malformed::TooLarge { what: "hello", limit: MAX_HELLO_BYTES });
     }
@@ -30,9 +28,6 @@ pub fn hello(hello: proto::Hello) -> Result<(Registration, Arrival, Template), M
         proto::Mode::Observe => Mode::Observe,
     };
     let command = hello.executor_command.unwrap_or_default();
-    if mode == Mode::Managed && !hello.queue && command.driver_url.is_empty() {
-        return Err(Malformed::Missing("hello.executor_command.driver_url"));
-    }
     let registration = Registration {
         spark_id: short(&hello.application_id),
         attempt: short(&hello.attempt_id),
@@ -46,13 +41,11 @@ pub fn hello(hello: proto::Hello) -> Result<(Registration, Arrival, Template), M
         remote_shuffle: hello.remote_shuffle,
         token: String::new(),
         namespace: None,
+        runtime: None,
+        queued: hello.queue,
         resume_key: resume_key(&hello.resume_token, &hello.attempt_id),
         warm_pools: Vec::new(),
     };
-    let uses_service = registration
-        .conf
-        .get("spark.shuffle.service.enabled")
-        .is_some_and(|on| on.eq_ignore_ascii_case("true"));
     let arrival = match (hello.queue, hello.returning) {
         (true, _) => Arrival::Queue,
         (false, true) => Arrival::Returning,
@@ -60,13 +53,7 @@ pub fn hello(hello: proto::Hello) -> Result<(Registration, Arrival, Template), M
             Arrival::New { ticket_key: (!hello.ticket.is_empty()).then(|| resume_key(&hello.ticket, "")) }
         }
     };
-    let template = Template {
-        spark_id: hello.application_id,
-        command,
-        files_outlive_executors: uses_service,
-        placement: Default::default(),
-    };
-    Ok((registration, arrival, template))
+    Ok((registration, arrival, command))
 }
 
 /// As much of a registration as says whose application it is.

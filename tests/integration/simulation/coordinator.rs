@@ -78,7 +78,7 @@ async fn serve(sim: &Sim, number: usize) -> Infallible {
             coordinator
                 .run(
                     &lease,
-                    Some(Containers { adapter, concurrent_calls: 2, warm: Vec::new() }),
+                    Some(Containers { adapter, concurrent_calls: 2, warm: vec![Arc::default()] }),
                     CancellationToken::new(),
                 )
                 .await?;

@@ -115,8 +115,11 @@ async fn converse(sim: &Sim, number: usize, leader: Handle) -> Option<()> {
     };
     let (registration, is_returning) = sim.with(app);
     let template = Template { spark_id: registration.spark_id.clone(), ..Template::default() };
-    let hello =
-        leader.hello(registration, if is_returning { Arrival::Returning } else { Arrival::NEW }, template);
+    let hello = leader.hello(
+        registration,
+        if is_returning { Arrival::Returning } else { Arrival::NEW },
+        Some(template),
+    );
     let answer = timeout(Duration::from_secs(4), hello).await.ok()?.ok()?;
     let (connection, mut downlink) =
         answer.unwrap_or_else(|refusal| panic!("driver {number} is refused: {refusal}"));

@@ -18,8 +18,10 @@ impl Engine {
         Some(&self.apps.get(&app)?.registration)
     }
 
-    pub fn tenant_of(&self, resume_key: &str) -> Option<String> {
-        Some(self.registration(*self.by_resume_key.get(resume_key)?)?.tenant.clone())
+    /// The application, or the place in the queue, that a hello with this key returns to.
+    pub fn find_by_resume_key(&self, resume_key: &str) -> Option<(AppId, &Registration)> {
+        let app = *self.by_resume_key.get(resume_key)?;
+        Some((app, self.registration(app)?))
     }
 
     /// Oldest first.
