@@ -117,7 +117,7 @@ async fn with_history(database: Database) {
 
 #[tokio::main]
 async fn main() {
-    apportion::cli::allow_many_connections().unwrap();
+    apportion::server::allow_many_connections().unwrap();
     for applications in [100, 10_000] {
         with_applications(applications).await;
     }

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use apportion::server::upstream::{self, Decoded, Decoder};
+use apportion::protocol::upstream::{self, Decoded, Decoder};
 use apportion_engine::output::Effect;
 use apportion_engine::reasons::{Exit, ExitCause, ContainerEvent};
 use apportion_engine::*;

@@ -5,9 +5,9 @@
 //! agent cannot get past comes out as a refusal. With the argument `consult`, it answers the hello with a
 //! `ConsultResponse`, and ends.
 
+mod local_allocator;
 mod relay;
 mod settings;
-mod stand_in;
 
 use std::io::{self, BufRead, Write};
 use std::pin::pin;
@@ -21,7 +21,7 @@ use apportion_proto::session_request::Message as Up;
 use apportion_proto::session_response::Message as Down;
 use apportion_proto::{ConsultResponse, Hello, Mode, Refusal, SessionRequest, SessionResponse};
 use relay::Relay;
-use settings::Patience;
+use settings::Timeouts;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
@@ -87,14 +87,14 @@ async fn run(down: mpsc::Sender<Down>) -> Result<()> {
     let ticket = hello.conf.remove(SparkConf::TICKET).or_else(|| variable(TICKET_VARIABLE));
     hello.ticket = ticket.filter(|_| !hello.queue).unwrap_or_default();
     hello.conf.retain(|key, _| SparkConf::is_relevant(key));
-    let (located, patience) = (settings::locate(&hello)?, Patience::of(&hello)?);
+    let (located, timeouts) = (settings::locate(&hello)?, Timeouts::of(&hello)?);
     let explain = |error| match error {
         SessionError::Connect(_) => anyhow!(located.explain_unreachable(error)),
         SessionError::Unauthenticated(_) => anyhow!(located.explain_unauthenticated(error)),
         SessionError::Refused(_) => anyhow!(error),
     };
     if std::env::args_os().nth(1).is_some_and(|argument| argument == "consult") {
-        let mode = consult(&located, &hello, patience).await.map_err(explain)?;
+        let mode = consult(&located, &hello, timeouts).await.map_err(explain)?;
         return Ok(writeln!(
             io::stdout(),
             "{}",
@@ -113,7 +113,7 @@ async fn run(down: mpsc::Sender<Down>) -> Result<()> {
     let options = SessionOptions { connect_timeout: Duration::MAX, ..SessionOptions::default() };
     let session =
         run_session_with_news(located.coordinator.clone(), (*hello).clone(), options, outgoing, news);
-    let relay = Relay::new(*hello, patience, &located, down).run(from_driver, up, incoming);
+    let relay = Relay::new(*hello, timeouts, &located, down).run(from_driver, up, incoming);
     let (mut relay, mut session) = (pin!(relay), pin!(session));
     tokio::select! {
         biased;
@@ -125,25 +125,25 @@ async fn run(down: mpsc::Sender<Down>) -> Result<()> {
 }
 
 /// If no coordinator answers and the application may run without one, it is taken to be enforced.
-async fn consult(located: &Located, hello: &Hello, patience: Patience) -> Result<Mode, SessionError> {
+async fn consult(located: &Located, hello: &Hello, timeouts: Timeouts) -> Result<Mode, SessionError> {
     let mut failure = located.coordinator.unreachable("it did not answer in time");
     let persist = async {
         for attempt in 0.. {
             match apportion_client::consult(&located.coordinator, hello).await {
-                Err(SessionError::Connect(_)) if patience.local.is_some() => break,
+                Err(SessionError::Connect(_)) if timeouts.local.is_some() => break,
                 Err(SessionError::Connect(error)) => failure = error,
                 answer => return answer,
             }
             if attempt == 0 {
-                tracing::warn!("{failure}. Waiting for it for up to {} s", patience.at_start.as_secs());
+                tracing::warn!("{failure}. Waiting for it for up to {} s", timeouts.at_start.as_secs());
             }
             tokio::time::sleep(CONSULT_AGAIN).await;
         }
         Ok(Mode::Attached)
     };
-    match tokio::time::timeout(patience.at_start, persist).await {
+    match tokio::time::timeout(timeouts.at_start, persist).await {
         Ok(answer) => answer,
-        Err(_) if patience.local.is_some() => Ok(Mode::Attached),
+        Err(_) if timeouts.local.is_some() => Ok(Mode::Attached),
         Err(_) => Err(failure.into()),
     }
 }

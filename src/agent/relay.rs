@@ -9,8 +9,8 @@ use futures_util::future::OptionFuture;
 use tokio::sync::mpsc::{Receiver, Sender};
 use tokio::time::{Instant, sleep_until};
 
-use super::settings::{ON_UNAVAILABLE, Patience};
-use super::stand_in::StandIn;
+use super::local_allocator::LocalAllocator;
+use super::settings::{ON_UNAVAILABLE, Timeouts};
 use crate::locate::Located;
 
 /// A time during which no stream is open.
@@ -18,13 +18,13 @@ struct Absence {
     since: Instant,
     cause: String,
     /// There is one once the absence has lasted long enough. Its decisions count only under `local`.
-    stand_in: Option<StandIn>,
+    allocator: Option<LocalAllocator>,
     starving_since: Option<Instant>,
 }
 
 pub struct Relay<'a> {
     hello: Hello,
-    patience: Patience,
+    timeouts: Timeouts,
     located: &'a Located,
     down: Sender<Down>,
     /// The driver has had a welcome, and its application runs.
@@ -34,15 +34,15 @@ pub struct Relay<'a> {
 
 impl Absence {
     fn begin(cause: String) -> Self {
-        Self { since: Instant::now(), cause, stand_in: None, starving_since: None }
+        Self { since: Instant::now(), cause, allocator: None, starving_since: None }
     }
 }
 
 impl<'a> Relay<'a> {
-    pub fn new(hello: Hello, patience: Patience, located: &'a Located, down: Sender<Down>) -> Self {
+    pub fn new(hello: Hello, timeouts: Timeouts, located: &'a Located, down: Sender<Down>) -> Self {
         let absence =
             Some(Absence::begin(located.coordinator.unreachable("it did not answer in time").to_string()));
-        Self { has_started: hello.returning, hello, patience, located, down, absence }
+        Self { has_started: hello.returning, hello, timeouts, located, down, absence }
     }
 
     /// Runs until the session has ended, or it is time to give up on it.
@@ -54,7 +54,7 @@ impl<'a> Relay<'a> {
     ) -> Result<()> {
         let (mut up, mut is_known) = (Some(up), self.hello.returning);
         loop {
-            let stand_in = self.absence.as_ref().and_then(|absence| absence.stand_in.as_ref());
+            let allocator = self.absence.as_ref().and_then(|absence| absence.allocator.as_ref());
             // Before the first welcome nothing is stale yet, so it waits. An observer may never get one.
             let is_heard = self.has_started || self.hello.mode() == Mode::Observe;
             tokio::select! {
@@ -67,22 +67,22 @@ impl<'a> Relay<'a> {
                         self.tell(message).await;
                     }
                 },
-                Some(()) = OptionFuture::from(self.deadline().filter(|_| up.is_some()).map(sleep_until)) => self.lose_patience().await?,
-                Some(()) = OptionFuture::from(stand_in.map(StandIn::next_decision)) => {}
+                Some(()) = OptionFuture::from(self.deadline().filter(|_| up.is_some()).map(sleep_until)) => self.handle_timeout().await?,
+                Some(()) = OptionFuture::from(allocator.map(LocalAllocator::next_decision)) => {}
                 message = from_driver.recv(), if up.is_some() && is_heard => match (message, &mut self.absence, &up) {
                     // No coordinator knows of the application, so there is nobody to say goodbye to.
                     (None, ..) if !is_known => return Ok(()),
                     (None, ..) => (up, self.absence) = (None, None),
                     (Some(message), None, Some(up)) => drop(up.send(message).await),
-                    (Some(message), Some(Absence { stand_in: Some(stand_in), .. }), _) => {
-                        if let Some(request) = stand_in.hear(message)? {
+                    (Some(message), Some(Absence { allocator: Some(allocator), .. }), _) => {
+                        if let Some(request) = allocator.hear(message)? {
                             self.tell(request).await;
                         }
                     }
                     (Some(_), ..) => {} // A snapshot follows the next welcome.
                 },
             }
-            self.let_stand_in_decide().await;
+            self.let_allocator_decide().await;
         }
     }
 
@@ -93,32 +93,32 @@ impl<'a> Relay<'a> {
 
     fn deadline(&self) -> Option<Instant> {
         match self.absence.as_ref()? {
-            Absence { stand_in: Some(_), starving_since, .. } => {
-                Some((*starving_since)? + self.patience.starving)
+            Absence { allocator: Some(_), starving_since, .. } => {
+                Some((*starving_since)? + self.timeouts.starving)
             }
-            Absence { since, .. } if self.has_started => Some(*since + self.patience.away),
-            Absence { since, .. } => Some(*since + self.patience.at_start),
+            Absence { since, .. } if self.has_started => Some(*since + self.timeouts.away),
+            Absence { since, .. } => Some(*since + self.timeouts.at_start),
         }
     }
 
-    async fn lose_patience(&mut self) -> Result<()> {
-        let Some(Absence { since, cause, stand_in, .. }) = &mut self.absence else { return Ok(()) };
+    async fn handle_timeout(&mut self) -> Result<()> {
+        let Some(Absence { since, cause, allocator, .. }) = &mut self.absence else { return Ok(()) };
         let why = self.located.explain_unreachable(&cause);
-        if stand_in.is_some() {
+        if allocator.is_some() {
             let seconds = since.elapsed().as_secs();
             bail!(
                 "the application has tasks and no executor, and its coordinator has been unavailable for {seconds} s \
                  (see {ON_UNAVAILABLE}): {why}"
             );
         }
-        if !self.has_started && self.patience.local.is_none() {
+        if !self.has_started && self.timeouts.local.is_none() {
             bail!(why);
         }
-        *stand_in = Some(StandIn::new(self.hello.clone(), self.patience.local)?);
+        *allocator = Some(LocalAllocator::new(self.hello.clone(), self.timeouts.local)?);
         let had_started = std::mem::replace(&mut self.has_started, true);
         self.tell(if had_started { Down::Resync(Resync {}) } else { Down::Welcome(Welcome::default()) })
             .await;
-        if let Some(max) = self.patience.local {
+        if let Some(max) = self.timeouts.local {
             let message =
                 format!("allocating up to {max} executor(s) locally until the coordinator is back: {why}");
             self.tell(Down::Warning(Warning { message })).await;
@@ -126,14 +126,14 @@ impl<'a> Relay<'a> {
         Ok(())
     }
 
-    async fn let_stand_in_decide(&mut self) {
-        let Some(Absence { stand_in: Some(stand_in), starving_since, .. }) = &mut self.absence else {
+    async fn let_allocator_decide(&mut self) {
+        let Some(Absence { allocator: Some(allocator), starving_since, .. }) = &mut self.absence else {
             return;
         };
-        let decisions = stand_in.decide();
-        let starves = self.patience.local.is_none() && stand_in.is_starving();
+        let decisions = allocator.decide();
+        let starves = self.timeouts.local.is_none() && allocator.is_starving();
         *starving_since = starves.then(|| starving_since.unwrap_or_else(Instant::now));
-        for decision in decisions.into_iter().filter(|_| self.patience.local.is_some()) {
+        for decision in decisions.into_iter().filter(|_| self.timeouts.local.is_some()) {
             self.tell(decision).await;
         }
     }

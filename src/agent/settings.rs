@@ -35,7 +35,7 @@ pub fn locate(hello: &Hello) -> Result<Located> {
 
 /// What to do about an absent coordinator, and when.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Patience {
+pub struct Timeouts {
     /// How long the application's start waits for it.
     pub at_start: Duration,
     /// How long it may be away after that before it counts as unavailable.
@@ -46,7 +46,7 @@ pub struct Patience {
     pub local: Option<u32>,
 }
 
-impl Patience {
+impl Timeouts {
     pub fn of(hello: &Hello) -> Result<Self> {
         let time = |key: &str| {
             let parse = |text| units::parse_micros(text, "s").with_context(|| format!("{key} is {text:?}"));
@@ -65,7 +65,7 @@ impl Patience {
             _ if hello.queue => Self { away: YEAR, ..waits },
             ("fail", _) => Self { starving: Duration::ZERO, ..waits },
             ("wait" | "local", Mode::Managed) => waits,
-            ("wait", _) => Self { at_start: wait.or(connect).unwrap_or(DEFAULT_WAIT), ..waits },
+            ("wait", _) => Self { at_start: waits.starving, ..waits },
             ("local", _) => {
                 let parse = |text: &str| {
                     let count = text.parse().ok().filter(|&count| count > 0);

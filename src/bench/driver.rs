@@ -17,7 +17,7 @@ use tokio::time::timeout;
 
 pub const EXECUTORS: u32 = 10;
 pub const BATCH: u32 = 64;
-const PATIENCE: Duration = Duration::from_secs(60);
+const GRANT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Where drivers connect, and as what.
 pub struct Target {
@@ -70,10 +70,10 @@ impl Driver {
                 .then(|| ExecutorCommand { driver_url, ..Default::default() }),
             ..Default::default()
         };
-        // With room for one message only, the client cannot join batches.
+        // With space for one message only, the client cannot join batches.
         let ((up, outgoing), (incoming, down)) = (mpsc::channel(1), mpsc::channel(1));
         let (report, granted) = watch::channel(Granted { executors: 0, welcomes: 0, at: Instant::now() });
-        let options = SessionOptions { connect_timeout: PATIENCE, ..Default::default() };
+        let options = SessionOptions { connect_timeout: GRANT_TIMEOUT, ..Default::default() };
         tokio::spawn(answer(down, up.downgrade(), report));
         let session =
             tokio::spawn(run_session(target.coordinator.clone(), hello, options, outgoing, incoming));
@@ -84,10 +84,11 @@ impl Driver {
     pub async fn granted(&mut self, executors: u32, stream: u32) -> Result<Instant> {
         let enough =
             self.granted.wait_for(|granted| granted.executors >= executors && granted.welcomes >= stream);
-        let Ok(outcome) = timeout(PATIENCE, enough).await.map(|outcome| outcome.map(|granted| granted.at))
+        let Ok(outcome) =
+            timeout(GRANT_TIMEOUT, enough).await.map(|outcome| outcome.map(|granted| granted.at))
         else {
             bail!(
-                "a driver waited {PATIENCE:?} for {executors} executors. If its tenant has no room for them, lower --scale"
+                "a driver waited {GRANT_TIMEOUT:?} for {executors} executors. If its tenant has no capacity for them, lower --scale"
             )
         };
         match outcome {

@@ -43,7 +43,7 @@ impl DriverService for Floor {
 
 #[tokio::main]
 pub async fn serve(address: SocketAddr) -> Result<()> {
-    crate::cli::allow_many_connections()?;
+    crate::server::allow_many_connections()?;
     let incoming = TcpIncoming::from(crate::server::listen(address)?).with_nodelay(Some(true));
     Home::find()?.publish_address(address)?;
     let mut server = Server::builder().http2_keepalive_interval(Some(Duration::from_secs(60)));

@@ -16,7 +16,7 @@ pub struct Options {
     /// Multiply the numbers of drivers and events by this
     #[arg(long, default_value_t = 1.0)]
     scale: f64,
-    /// Load your running coordinator, as this tenant. Nothing is launched, but the tenant's room is taken
+    /// Load your running coordinator, as this tenant. Nothing is launched, but the tenant's capacity is taken
     #[arg(long, conflicts_with_all = ["postgres", "soak_minutes"])]
     tenant: Option<String>,
     /// Keep state in a passing schema of this database, instead of SQLite
@@ -37,7 +37,7 @@ pub async fn run(options: Options) -> Result<()> {
         "--scale is {}: it must be from 0.001 to 100",
         options.scale
     );
-    super::allow_many_connections()?;
+    crate::server::allow_many_connections()?;
     let (scale, postgres) = (Scale(options.scale), options.postgres.as_deref());
     if let Some(minutes) = options.soak_minutes {
         let readings =

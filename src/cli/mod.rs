@@ -24,8 +24,6 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 
-pub use serve::allow_many_connections;
-
 use crate::cluster::class_data::Jvm;
 use crate::home::Home;
 use crate::spark::{self, Installation};

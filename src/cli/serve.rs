@@ -1,10 +1,8 @@
 //! `apportion serve`.
 
-use std::io;
 use std::path::Path;
 
 use anyhow::Result;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -16,7 +14,7 @@ pub async fn run(file: Option<&Path>, abandon_executors: bool, json_logs: bool) 
     // The OTLP client needs one. This fails only if one is installed already.
     #[allow(deprecated, reason = "its successor needs a second crypto library, and two make kube panic")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    allow_many_connections()?;
+    crate::server::allow_many_connections()?;
 
     let shutdown = CancellationToken::new();
     for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
@@ -27,10 +25,4 @@ pub async fn run(file: Option<&Path>, abandon_executors: bool, json_logs: bool) 
         });
     }
     crate::server::serve(file, &Home::find()?, abandon_executors, shutdown).await
-}
-
-/// Every driver holds a connection, and the usual soft limit on open files is 1,024.
-pub fn allow_many_connections() -> io::Result<()> {
-    let most = getrlimit(Resource::Nofile).maximum;
-    Ok(setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?)
 }

@@ -17,7 +17,7 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(30);
 /// Fails only when the failure is certain.
 pub type Call<Request, Response> = BoxCloneSyncService<Request, Response, AdapterError>;
 
-/// Each has a limit of its own, so that a flood of launches does not hold up the stops that make room.
+/// Each has a limit of its own, so that a flood of launches does not hold up the stops that free capacity.
 #[derive(Clone)]
 pub struct Calls {
     /// Says whether it was a repeat.

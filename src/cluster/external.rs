@@ -77,11 +77,11 @@ impl Adapter for ExternalAdapter {
         let request = LaunchRequest {
             cluster: self.cluster.clone(),
             container: sent(spec.launch.container),
-            tenant: template.placement.tenant.clone(),
+            tenant: template.runtime.tenant.clone(),
             cores: shape.cores.rounded_up(),
             memory_mib: shape.memory_mib,
             resources: shape.other.clone(),
-            image: template.placement.image.clone().unwrap_or_default(),
+            image: template.runtime.image.clone().unwrap_or_default(),
             java_options: spec.java_options().collect(),
             class_path: template.command.class_path.clone(),
             arguments: spec.arguments(),

@@ -20,7 +20,7 @@ use apportion_engine::{AppId, ContainerId};
 use async_trait::async_trait;
 pub use calls::{Calls, calls};
 use futures_util::stream::BoxStream;
-pub use spec::{ContainerSpec, Placement, Template};
+pub use spec::{ContainerSpec, Template};
 
 #[derive(Debug, thiserror::Error)]
 pub enum AdapterError {
@@ -38,14 +38,14 @@ fn unknown(error: impl Into<anyhow::Error>) -> AdapterError {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stopping {
-    /// Its room is given to another at once.
+    /// Its capacity is given to another at once.
     Gone,
     /// The watch will report its exit.
     Leaving,
 }
 
 pub struct Watch {
-    /// Every container that may take room. One that has ended is listed too if its exit is among the notices.
+    /// Every container that may take capacity. One that has ended is listed too if its exit is among the notices.
     pub containers: BTreeSet<ContainerId>,
     /// All that has happened since the listing, or since before it. End it if something may have been missed.
     pub notices: BoxStream<'static, (ContainerId, ContainerEvent)>,
@@ -60,7 +60,7 @@ pub trait Adapter: Send + Sync + 'static {
     async fn launch(&self, spec: &ContainerSpec) -> Result<(), AdapterError>;
 
     /// Has a warm container become the executor of `spec`. One that has become it already ignores this.
-    async fn hand_over(&self, _warm: ContainerId, _spec: &ContainerSpec) -> anyhow::Result<()> {
+    async fn assign_warm(&self, _warm: ContainerId, _spec: &ContainerSpec) -> anyhow::Result<()> {
         anyhow::bail!("this adapter has no warm pools")
     }
 

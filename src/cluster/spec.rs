@@ -6,7 +6,7 @@ use apportion_engine::output::Launch;
 use apportion_engine::{AppId, Registration};
 use apportion_proto::ExecutorCommand;
 
-use crate::config::Account;
+use crate::config::TenantRuntime;
 
 pub const EXECUTOR_ID: &str = "{{EXECUTOR_ID}}";
 
@@ -17,26 +17,15 @@ pub struct Template {
     pub command: ExecutorCommand,
     /// A shuffle service reads its executors' files after they have gone.
     pub files_outlive_executors: bool,
-    pub placement: Placement,
-}
-
-/// What the operator's configuration says of an application. None of it is taken on the driver's word.
-#[derive(Clone, Default)]
-pub struct Placement {
-    pub tenant: String,
-    pub run_as: Option<Account>,
-    /// Set if the application has picked one from its tenant's list.
-    pub image: Option<String>,
-    pub namespace: Option<String>,
-    pub service_account: Option<String>,
+    pub runtime: TenantRuntime,
 }
 
 impl Template {
     /// Only `command` comes from the driver's latest hello. All else was settled when `who` was admitted.
-    pub fn new(who: &Registration, command: ExecutorCommand, placement: Placement) -> Self {
+    pub fn new(who: &Registration, command: ExecutorCommand, runtime: TenantRuntime) -> Self {
         let shuffle_service = who.conf.get("spark.shuffle.service.enabled");
         let files_outlive_executors = shuffle_service.is_some_and(|on| on.eq_ignore_ascii_case("true"));
-        Self { spark_id: who.spark_id.clone(), command, files_outlive_executors, placement }
+        Self { spark_id: who.spark_id.clone(), command, files_outlive_executors, runtime }
     }
 
     /// The application's own JVM options, with [`EXECUTOR_ID`] still in them.

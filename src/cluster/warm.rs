@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::process::Installation;
-use super::{ContainerSpec, Placement, Template};
-use crate::config::AdapterSettings;
+use super::{ContainerSpec, Template};
+use crate::config::{AdapterSettings, TenantRuntime};
 
 /// The main class that runs a Java source file, and that file.
 pub const JANINO: &str = "org.codehaus.janino.SimpleCompiler";
@@ -64,7 +64,7 @@ impl WarmPools {
             template.command.environment.clone().into_iter().filter(|(name, _)| !is_late(name)).collect()
         };
         let place = |template: &Template| {
-            let Placement { run_as, image, namespace, service_account, .. } = template.placement.clone();
+            let TenantRuntime { run_as, image, namespace, service_account, .. } = template.runtime.clone();
             let image = image.filter(|image| self.adapter.default_image() != Some(image));
             (run_as, image, namespace, service_account)
         };

@@ -4,8 +4,8 @@ mod adapters;
 mod file;
 pub mod import;
 mod listen;
-mod placement;
 mod rules;
+mod runtime;
 mod service;
 mod tenant;
 mod values;
@@ -19,8 +19,9 @@ use anyhow::{Context, Result, bail, ensure};
 use apportion_engine::units::MIB;
 use apportion_engine::{Amounts, Options, TenantSpec, Tenants};
 pub use listen::{DEFAULT_GRPC, Listen};
-use placement::Placements;
 use procfs::Current;
+pub use runtime::TenantRuntime;
+use runtime::TenantRuntimes;
 pub use service::Service;
 use service::count;
 pub use values::Account;
@@ -45,7 +46,7 @@ pub struct Config {
     pub tenants: Tenants,
     pub rules: rules::TenantRules,
     pub identity: rules::Identity,
-    pub placements: Placements,
+    pub runtimes: TenantRuntimes,
     /// In the order of `options.warm`.
     pub warm: Vec<WarmJvm>,
 }
@@ -103,12 +104,12 @@ impl Config {
             queue_timeout: cluster.queue_timeout.map(|time| time.0),
             ..TenantSpec::default()
         };
-        let mut placements: BTreeMap<_, _> =
-            tenants.iter().map(|tenant| (tenant.name(), tenant.placement())).collect();
+        let mut runtimes: BTreeMap<_, _> =
+            tenants.iter().map(|tenant| (tenant.name(), tenant.runtime())).collect();
         let mut specs: Vec<_> = tenants.into_iter().map(TenantSpec::from).collect();
         if specs.is_empty() {
             specs.push(TenantSpec::named(DEFAULT_TENANT));
-            placements.insert(DEFAULT_TENANT.to_owned(), Default::default());
+            runtimes.insert(DEFAULT_TENANT.to_owned(), Default::default());
         }
         let mut defaults = Options::default();
         if matches!(adapter, AdapterSettings::Kubernetes(_)) {
@@ -150,7 +151,7 @@ impl Config {
             identity: rules::Identity { name: cluster.name, masters: cluster.masters },
             tenants,
             warm,
-            placements: Placements::new(placements, &adapter)?,
+            runtimes: TenantRuntimes::new(runtimes, &adapter)?,
             adapter,
         };
         config.check_accounts(&specs)?;
@@ -162,7 +163,7 @@ impl Config {
         let exposed = !grpc.ip().is_loopback()
             && matches!(&self.adapter, AdapterSettings::Process(process) if !process.trust_drivers);
         let has_no_account =
-            |spec: &&TenantSpec| self.placements.inherited(&spec.name, |rules| &rules.run_as).is_none();
+            |spec: &&TenantSpec| self.runtimes.inherited(&spec.name, |rules| &rules.run_as).is_none();
         if let Some(spec) = specs.iter().filter(|_| exposed).find(has_no_account) {
             bail!(
                 "server.grpc ({grpc}) is open to other machines, and the process adapter would run tenant {}'s code as \

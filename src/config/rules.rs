@@ -46,7 +46,7 @@ impl TenantRules {
     }
 }
 
-/// How this cluster's drivers are told from those of another, whose executors would not use its room.
+/// How this cluster's drivers are told from those of another, whose executors would not use its capacity.
 pub struct Identity {
     pub(super) name: Option<String>,
     pub(super) masters: Vec<String>,

@@ -4,7 +4,7 @@ use apportion_engine::conf::{Ceilings, PolicyKind};
 use apportion_engine::{Enforcement, Order, TenantSpec};
 use serde::Deserialize;
 
-use super::placement::Rules;
+use super::runtime::Rules;
 use super::values::{Account, Keyword, Number, Quantities, Span};
 
 #[derive(Deserialize)]
@@ -52,7 +52,7 @@ impl Tenant {
         self.name.trim().to_owned()
     }
 
-    pub fn placement(&self) -> Rules {
+    pub fn runtime(&self) -> Rules {
         Rules {
             run_as: self.run_as,
             images: self.images.clone(),

@@ -15,7 +15,8 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::{sleep, timeout};
 use tower::ServiceExt;
 
-use super::{Clock, Handle, Input};
+use super::{Handle, Input};
+use crate::clock::Clock;
 use crate::cluster::{self, Adapter, AdapterError, Calls, ContainerSpec, Stopping, Template};
 
 const REWATCH_PAUSE: Duration = Duration::from_secs(1);
@@ -23,8 +24,8 @@ const LISTING_TIMEOUT: Duration = Duration::from_secs(120);
 /// In case a watch has missed something without knowing it.
 const RELIST_EVERY: Duration = Duration::from_secs(600);
 /// After this, starting an executor cold is quicker than trying further.
-const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(10);
-const HAND_OVER_PAUSE: Duration = Duration::from_millis(500);
+const WARM_ASSIGNMENT_TIMEOUT: Duration = Duration::from_secs(10);
+const WARM_ASSIGNMENT_PAUSE: Duration = Duration::from_millis(500);
 
 pub enum Order {
     Launch(ContainerSpec),
@@ -48,57 +49,57 @@ impl Containers {
         clock: Clock,
     ) -> Infallible {
         let calls = cluster::calls(&self.adapter, self.concurrent_calls);
-        let courier = Courier {
+        let driver = AdapterDriver {
             adapter: Arc::clone(&self.adapter),
             calls,
             coordinator,
-            doubts: Mutex::default(),
+            launches: Mutex::default(),
             relist: Notify::new(),
         };
         let observe = async {
             loop {
-                if let Err(error) = courier.observe(clock).await {
+                if let Err(error) = driver.observe(clock).await {
                     tracing::warn!(error = format!("{error:#}"), "cannot watch the cluster; trying again");
                 }
                 sleep(REWATCH_PAUSE).await;
             }
         };
-        future::join(observe, courier.obey(orders)).await.0
+        future::join(observe, driver.obey(orders)).await.0
     }
 }
 
 /// A repeated launch makes the container again if it has ended meanwhile, so an exit may be that of its first life.
-enum Doubt {
+enum LaunchState {
     /// The exit waits until it is known whether the launch was repeated.
     Launching(Option<Exit>),
     /// Only a watch that begins from now on can say that it has gone.
     Repeated,
 }
 
-struct Courier {
+struct AdapterDriver {
     adapter: Arc<dyn Adapter>,
     calls: Calls,
     coordinator: Handle,
-    doubts: Mutex<BTreeMap<ContainerId, Doubt>>,
+    launches: Mutex<BTreeMap<ContainerId, LaunchState>>,
     relist: Notify,
 }
 
-impl Courier {
-    fn doubts(&self) -> MutexGuard<'_, BTreeMap<ContainerId, Doubt>> {
-        self.doubts.lock().unwrap_or_else(PoisonError::into_inner)
+impl AdapterDriver {
+    fn launches(&self) -> MutexGuard<'_, BTreeMap<ContainerId, LaunchState>> {
+        self.launches.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     async fn observe(&self, clock: Clock) -> anyhow::Result<()> {
         let as_of = clock.now();
-        self.doubts().retain(|_, doubt| matches!(doubt, Doubt::Launching(_)));
+        self.launches().retain(|_, state| matches!(state, LaunchState::Launching(_)));
         let watch = timeout(LISTING_TIMEOUT, self.adapter.watch()).await??;
         self.coordinator.send(Input::Listing { as_of, containers: watch.containers }).await?;
         let mut notices =
             std::pin::pin!(watch.notices.take_until(timeout(RELIST_EVERY, self.relist.notified())));
         while let Some((container, notice)) = notices.next().await {
-            match (&notice, self.doubts().get_mut(&container)) {
-                (ContainerEvent::Exited(_), Some(Doubt::Repeated)) => break,
-                (ContainerEvent::Exited(exit), Some(Doubt::Launching(held))) => {
+            match (&notice, self.launches().get_mut(&container)) {
+                (ContainerEvent::Exited(_), Some(LaunchState::Repeated)) => break,
+                (ContainerEvent::Exited(exit), Some(LaunchState::Launching(held))) => {
                     *held = Some(exit.clone());
                     continue;
                 }
@@ -114,7 +115,7 @@ impl Courier {
 
     async fn launch(&self, spec: ContainerSpec) -> Option<()> {
         let container = spec.launch.container;
-        self.doubts().insert(container, Doubt::Launching(None));
+        self.launches().insert(container, LaunchState::Launching(None));
         let outcome = match self.calls.launch.clone().oneshot(spec).await {
             Ok(is_repeat) => Ok(is_repeat),
             Err(AdapterError::Launch(error)) => Err(error),
@@ -123,14 +124,14 @@ impl Courier {
         let is_repeat = matches!(outcome, Ok(true));
         self.coordinator.send(Input::Launched(container, outcome.map(drop))).await.ok()?;
 
-        let doubt = if is_repeat {
-            self.doubts().insert(container, Doubt::Repeated)
+        let state = if is_repeat {
+            self.launches().insert(container, LaunchState::Repeated)
         } else {
-            self.doubts().remove(&container)
+            self.launches().remove(&container)
         };
-        match doubt {
-            Some(Doubt::Launching(Some(_))) if is_repeat => self.relist.notify_one(),
-            Some(Doubt::Launching(Some(exit))) => {
+        match state {
+            Some(LaunchState::Launching(Some(_))) if is_repeat => self.relist.notify_one(),
+            Some(LaunchState::Launching(Some(exit))) => {
                 self.coordinator.send(Input::Container(container, ContainerEvent::Exited(exit))).await.ok()?
             }
             _ => {}
@@ -138,17 +139,17 @@ impl Courier {
         Some(())
     }
 
-    async fn hand_over(&self, warm: ContainerId, spec: ContainerSpec) -> Option<()> {
+    async fn assign_warm(&self, warm: ContainerId, spec: ContainerSpec) -> Option<()> {
         let mut reason = "it did not answer in time".to_owned();
         let persist = async {
-            while let Err(error) = self.adapter.hand_over(warm, &spec).await {
+            while let Err(error) = self.adapter.assign_warm(warm, &spec).await {
                 reason = format!("{error:#}");
-                sleep(HAND_OVER_PAUSE).await;
+                sleep(WARM_ASSIGNMENT_PAUSE).await;
             }
         };
-        if timeout(HAND_OVER_TIMEOUT, persist).await.is_err() {
-            tracing::warn!(app = %spec.launch.container.app, reason, "cannot hand a warm executor over");
-            self.coordinator.send(Input::FailedHandOver(warm, reason)).await.ok()?;
+        if timeout(WARM_ASSIGNMENT_TIMEOUT, persist).await.is_err() {
+            tracing::warn!(app = %spec.launch.container.app, reason, "cannot assign a warm executor");
+            self.coordinator.send(Input::FailedWarmAssignment(warm, reason)).await.ok()?;
         }
         self.coordinator.send(Input::Launched(warm, Ok(()))).await.ok()
     }
@@ -179,7 +180,7 @@ impl Courier {
     async fn carry_out(&self, order: Order) -> Option<()> {
         let input = match order {
             Order::Launch(spec) => match spec.launch.warm {
-                Some(warm) => return self.hand_over(ContainerId::warm(warm), spec).await,
+                Some(warm) => return self.assign_warm(ContainerId::warm(warm), spec).await,
                 None => return self.launch(spec).await,
             },
             Order::Stop(container) => {

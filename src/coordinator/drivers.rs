@@ -7,8 +7,9 @@ use apportion_engine::output::{Launch, Message};
 use apportion_engine::{AppId, Engine, Time};
 use tokio::sync::mpsc;
 
-use super::input::{Connection, Hello, Report};
+use super::input::{Connection, Hello};
 use crate::cluster::Template;
+use crate::protocol::Report;
 
 /// A driver that falls this many messages behind is cut off. It learns the present state when it returns.
 const UNREAD_LIMIT: usize = 256;

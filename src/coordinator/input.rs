@@ -2,16 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use apportion_engine::conf::ProfileRequest;
-use apportion_engine::model::{Event, Snapshot};
-use apportion_engine::output::{Message, ReleaseMode};
-use apportion_engine::reasons::{ContainerEvent, EndReason, LaunchError, Refusal};
+use apportion_engine::output::Message;
+use apportion_engine::reasons::{ContainerEvent, LaunchError, Refusal};
 use apportion_engine::status::ApplicationStatus;
-use apportion_engine::{AppId, Arrival, ContainerId, Engine, ExecutorId, ProfileId, Registration, Time};
+use apportion_engine::{AppId, Arrival, ContainerId, Engine, Registration, Time};
 use tokio::sync::{mpsc, oneshot};
 
-use super::Turn;
+use super::ReportPermit;
 use crate::cluster::Template;
+use crate::protocol::Report;
 
 const STATUSES_AT_ONCE: usize = 250;
 
@@ -33,45 +32,14 @@ pub struct Hello {
     pub reply: oneshot::Sender<Result<(Connection, Downlink), Refusal>>,
 }
 
-/// What a driver says after its hello, in the engine's terms.
-#[derive(Debug)]
-pub enum Report {
-    Profile(ProfileId, ProfileRequest),
-    Events(Vec<Event>),
-    Hosts(Vec<(ExecutorId, String)>),
-    Snapshot(Box<Snapshot>),
-    ReleaseAnswer { mode: ReleaseMode, accepted: Vec<ExecutorId>, declined: Vec<ExecutorId> },
-    GrantApplied(u64),
-    Goodbye,
-
-    Disconnected,
-}
-
-impl Report {
-    pub fn apply(self, now: Time, engine: &mut Engine, app: AppId) {
-        match self {
-            Self::Profile(profile, request) => engine.handle_profile(now, app, profile, request),
-            Self::Events(events) => engine.handle_events(now, app, &events),
-            Self::Hosts(hosts) => engine.handle_hosts(app, hosts),
-            Self::Snapshot(snapshot) => engine.handle_snapshot(now, app, *snapshot),
-            Self::ReleaseAnswer { mode, accepted, declined } => {
-                engine.handle_release_answer(now, app, mode, &accepted, &declined)
-            }
-            Self::GrantApplied(generation) => engine.handle_grant_applied(now, app, generation),
-            Self::Goodbye => engine.handle_end(now, app, EndReason::Finished),
-            Self::Disconnected => engine.handle_disconnect(now, app),
-        }
-    }
-}
-
 type Task = Box<dyn FnOnce(Time, &mut Engine) + Send>;
 
 pub enum Input {
     Hello(Box<Hello>),
-    Report(Connection, Report, Option<Turn>),
+    Report(Connection, Report, Option<ReportPermit>),
     Launched(ContainerId, Result<(), LaunchError>),
     Container(ContainerId, ContainerEvent),
-    FailedHandOver(ContainerId, String),
+    FailedWarmAssignment(ContainerId, String),
     CleanedUp(AppId),
     Listing {
         as_of: Time,

@@ -3,12 +3,11 @@
 //! The task awaits no I/O of its own: while a commit is under way it goes on taking input, and all that the
 //! engine decides meanwhile becomes the next commit.
 
-mod clock;
 mod containers;
 mod drivers;
 mod input;
 mod lease;
-mod turns;
+mod stream_budget;
 
 use std::pin::pin;
 use std::time::Duration;
@@ -16,18 +15,18 @@ use std::time::Duration;
 use apportion_engine::output::{Effect, Launch, Output, Record};
 use apportion_engine::reasons::LaunchError;
 use apportion_engine::{ContainerId, Engine, Time};
-pub use clock::Clock;
 pub use containers::Containers;
 use containers::Order;
 use drivers::Drivers;
 use futures_util::future::{Fuse, FusedFuture, FutureExt, TryFutureExt};
-pub use input::{Connection, Downlink, Handle, Input, Report, Stopped};
+pub use input::{Connection, Downlink, Handle, Input, Stopped};
 pub use lease::{Candidate, Lease, NotLeading};
+pub use stream_budget::{ReportPermit, StreamBudget};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
-pub use turns::{Turn, Turns};
 
+use crate::clock::Clock;
 use crate::cluster::ContainerSpec;
 use crate::store::StoreError;
 use crate::telemetry::Observer;
@@ -140,12 +139,14 @@ impl Coordinator {
         match input {
             Input::Hello(hello) => self.drivers.greet(now, engine, *hello),
             Input::Report(connection, report, None) => self.drivers.hear(now, engine, connection, report),
-            Input::Report(connection, report, Some(turn)) => {
-                turn.spent.on(|| self.drivers.hear(now, engine, connection, report))
+            Input::Report(connection, report, Some(permit)) => {
+                permit.spent.on(|| self.drivers.hear(now, engine, connection, report))
             }
             Input::Launched(container, result) => engine.handle_launched(now, container, result),
             Input::Container(container, notice) => engine.handle_container_event(now, container, notice),
-            Input::FailedHandOver(warm, reason) => engine.handle_failed_warm_assignment(now, warm, reason),
+            Input::FailedWarmAssignment(warm, reason) => {
+                engine.handle_failed_warm_assignment(now, warm, reason)
+            }
             Input::Listing { as_of, containers } => engine.handle_listing(now, as_of, &containers),
             Input::CleanedUp(app) => engine.handle_cleaned_up(now, app),
             Input::Run(task) => task(now, engine),

@@ -108,7 +108,7 @@ impl Adapters {
                 host_environment: self.host_environment.clone(),
                 ..Default::default()
             };
-            Arc::new(Template { command, placement: config.placements.of(&jvm.tenant), ..Default::default() })
+            Arc::new(Template { command, runtime: config.runtimes.of(&jvm.tenant), ..Default::default() })
         };
         WarmPools { templates: config.warm.iter().map(template).collect(), adapter: config.adapter.clone() }
     }
@@ -133,9 +133,8 @@ impl Adapters {
                 let footprints = managed
                     .map(|app| (app.id, footprint(app)))
                     .chain([(AppId::WARM, warm_footprint(recovered))]);
-                let mut namespaces = config.placements.namespaces();
-                namespaces
-                    .extend(config.warm.iter().map(|pool| config.placements.of(&pool.tenant).namespace));
+                let mut namespaces = config.runtimes.namespaces();
+                namespaces.extend(config.warm.iter().map(|pool| config.runtimes.of(&pool.tenant).namespace));
                 Arc::new(
                     KubernetesAdapter::open(*settings, &self.cluster_id, namespaces, footprints.collect())
                         .await?,

@@ -25,13 +25,13 @@ fn from_admin<T>(request: Request<T>) -> Result<T, Status> {
 #[tonic::async_trait]
 impl AdminService for Admin {
     async fn get_status(&self, request: Request<GetStatusRequest>) -> Answer<GetStatusResponse> {
-        Term::of(&request)?.status(Caller::of(&request)?.sight()).await.map(Response::new)
+        Term::of(&request)?.status(Caller::of(&request)?.scope()).await.map(Response::new)
     }
 
     async fn explain(&self, request: Request<ExplainRequest>) -> Answer<ExplainResponse> {
         Ok(Response::new(
             Term::of(&request)?
-                .explain(Caller::of(&request)?.sight(), &request.get_ref().application)
+                .explain(Caller::of(&request)?.scope(), &request.get_ref().application)
                 .await?
                 .0,
         ))
@@ -39,7 +39,7 @@ impl AdminService for Admin {
 
     async fn get_usage(&self, request: Request<GetUsageRequest>) -> Answer<GetUsageResponse> {
         Term::of(&request)?
-            .usage(Caller::of(&request)?.sight(), request.into_inner())
+            .usage(Caller::of(&request)?.scope(), request.into_inner())
             .await
             .map(Response::new)
     }

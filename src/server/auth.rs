@@ -9,8 +9,8 @@ use tokio_util::sync::CancellationToken;
 
 use tonic::{Request, Status};
 
-use super::rate::Rate;
 use crate::config::Service;
+use crate::rate::RateLimiter;
 use crate::secret;
 use crate::store::{Rights, Role, StoredToken};
 
@@ -21,7 +21,7 @@ pub struct Caller {
     /// Ends its open streams.
     pub revoked: CancellationToken,
     streams: Arc<Semaphore>,
-    calls: Mutex<Rate>,
+    calls: Mutex<RateLimiter>,
 }
 
 impl Caller {
@@ -50,12 +50,12 @@ impl Caller {
         self.is_admin().then_some(()).ok_or_else(|| Status::permission_denied("this needs an admin token"))
     }
 
-    pub fn sight(&self) -> Sight {
-        Sight(self.rights.tenants.as_slice().into())
+    pub fn scope(&self) -> TenantScope {
+        TenantScope(self.rights.tenants.as_slice().into())
     }
 
     fn spend_a_call(self: Arc<Self>) -> Result<Arc<Self>, Status> {
-        let allowed = self.calls.lock().unwrap_or_else(PoisonError::into_inner).allows_one_more();
+        let allowed = self.calls.lock().unwrap_or_else(PoisonError::into_inner).try_spend(1);
         allowed.then_some(self).ok_or_else(|| {
             Status::resource_exhausted(
                 "the token makes more calls than server.limits.calls_per_second allows",
@@ -66,9 +66,9 @@ impl Caller {
 
 /// The tenants that someone acts for. By default, all.
 #[derive(Clone, Default)]
-pub struct Sight(Arc<[String]>);
+pub struct TenantScope(Arc<[String]>);
 
-impl Sight {
+impl TenantScope {
     /// A token for a tenant covers the tenants below it too.
     pub fn covers(&self, tenant: &str) -> bool {
         self.0.is_empty() || path_up(tenant).any(|name| self.0.iter().any(|own| own == name))
@@ -101,7 +101,7 @@ impl Tokens {
             rights: token.rights,
             revoked: CancellationToken::new(),
             streams: Arc::new(Semaphore::new(limits.streams_per_token as usize)),
-            calls: Mutex::new(Rate::new(limits.calls_per_second)),
+            calls: Mutex::new(RateLimiter::new(limits.calls_per_second)),
         });
         self.0
             .write()

@@ -13,7 +13,7 @@ use tokio::net::TcpListener;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Code, Status};
 
-use super::auth::Sight;
+use super::auth::TenantScope;
 use super::leadership::{self, Roles};
 use super::web;
 use crate::config::Listen;
@@ -62,7 +62,7 @@ async fn ready(State((roles, _)): State<(Roles, Arc<Metrics>)>) -> (StatusCode, 
 
 async fn take_census(roles: &Roles, metrics: &Metrics) {
     let term = roles.borrow().term();
-    let status = async { term.ok()?.status(Sight::default()).await.ok() }.await;
+    let status = async { term.ok()?.status(TenantScope::default()).await.ok() }.await;
     metrics.set(Census::new(roles.borrow().is_ready(), status.as_ref()));
 }
 
@@ -73,13 +73,13 @@ async fn scrape(
     // Only a leader knows the tokens.
     let (term, header) =
         (roles.borrow().term().ok(), headers.get(AUTHORIZATION).and_then(|header| header.to_str().ok()));
-    let sight = term
+    let scope = term
         .map(|term| term.tokens.valid.admit(header))
         .transpose()
         .map_err(failure)?
-        .map(|caller| caller.sight());
+        .map(|caller| caller.scope());
     take_census(&roles, &metrics).await;
-    let page = metrics.page(sight.map(|sight| move |tenant: &str| sight.covers(tenant)));
+    let page = metrics.page(scope.map(|scope| move |tenant: &str| scope.covers(tenant)));
     Ok((
         [(CONTENT_TYPE, prometheus::TEXT_FORMAT)],
         page.map_err(|error| failure(Status::internal(error.to_string())))?,

@@ -3,18 +3,15 @@
 mod adapters;
 mod admin;
 mod auth;
-pub mod downstream;
 mod grpc;
 mod http;
 mod leadership;
 mod live_config;
 mod permission;
-mod rate;
 mod reports;
 mod session;
 mod token_admin;
 mod trend;
-pub mod upstream;
 mod web;
 
 use std::net::SocketAddr;
@@ -27,6 +24,7 @@ use anyhow::{Context, Result};
 use futures_util::future::try_join;
 use leadership::{Leadership, Role};
 use live_config::LiveConfig;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
@@ -124,4 +122,10 @@ pub fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(u16::MAX.into())
+}
+
+/// Every driver holds a connection, and the usual soft limit on open files is 1,024.
+pub fn allow_many_connections() -> std::io::Result<()> {
+    let most = getrlimit(Resource::Nofile).maximum;
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?)
 }

@@ -3,8 +3,7 @@
 use apportion_engine::{AdmittedRuntime, Mode, Registration};
 
 use super::auth::Caller;
-use crate::cluster::Placement;
-use crate::config::{Account, AdapterSettings, Config, DEFAULT_TENANT};
+use crate::config::{Account, AdapterSettings, Config, DEFAULT_TENANT, TenantRuntime};
 use crate::store::Role;
 
 #[derive(Debug, thiserror::Error)]
@@ -56,21 +55,21 @@ pub fn authorize(caller: &Caller, config: &Config, who: &mut Registration) -> Re
         who.user.clone_from(&rights.user);
     }
     if who.tenant.is_empty() {
-        let by_rule = config.rules.tenant_for(who, |tenant| caller.sight().covers(tenant));
+        let by_rule = config.rules.tenant_for(who, |tenant| caller.scope().covers(tenant));
         let by_token = if let [only] = rights.tenants.as_slice() { only } else { DEFAULT_TENANT };
         who.tenant = by_rule.unwrap_or(by_token).to_owned();
     }
-    if !caller.sight().covers(&who.tenant) {
+    if !caller.scope().covers(&who.tenant) {
         return Err(Denied::OtherTenant { tenant: who.tenant.clone(), allowed: rights.tenants.join(", ") });
     }
     who.token.clone_from(&caller.id);
     if who.mode == Mode::Managed {
-        let placement = place(caller, config, who)?;
-        who.namespace = placement.namespace;
+        let runtime = choose_runtime(caller, config, who)?;
+        who.namespace = runtime.namespace;
         who.runtime = Some(AdmittedRuntime {
-            run_as: placement.run_as.map(|account| (account.uid, account.gid)),
-            image: placement.image,
-            service_account: placement.service_account,
+            run_as: runtime.run_as.map(|account| (account.uid, account.gid)),
+            image: runtime.image,
+            service_account: runtime.service_account,
         });
     }
     Ok(())
@@ -78,26 +77,30 @@ pub fn authorize(caller: &Caller, config: &Config, who: &mut Registration) -> Re
 
 /// Whether the caller may speak for an application that has been admitted, given its resume token.
 pub fn may_resume(caller: &Caller, admitted: &Registration) -> bool {
-    caller.rights.role != Role::Viewer && caller.sight().covers(&admitted.tenant)
+    caller.rights.role != Role::Viewer && caller.scope().covers(&admitted.tenant)
 }
 
 /// How a managed application's executors run: as was decided at its admission, whatever the configuration has become.
-pub fn admitted_placement(caller: &Caller, config: &Config, who: &Registration) -> Result<Placement, Denied> {
-    let placement = match &who.runtime {
+pub fn admitted_runtime(
+    caller: &Caller,
+    config: &Config,
+    who: &Registration,
+) -> Result<TenantRuntime, Denied> {
+    let runtime = match &who.runtime {
         // Running as the coordinator's user is a privilege, so it is checked again for every caller that brings code.
-        Some(runtime) if runtime.run_as.is_some() || may_run_without_account(caller, config) => Placement {
+        Some(stored) if stored.run_as.is_some() || may_run_without_account(caller, config) => TenantRuntime {
             tenant: who.tenant.clone(),
-            run_as: runtime.run_as.map(|(uid, gid)| Account { uid, gid }),
-            image: runtime.image.clone(),
+            run_as: stored.run_as.map(|(uid, gid)| Account { uid, gid }),
+            image: stored.image.clone(),
             namespace: None,
-            service_account: runtime.service_account.clone(),
+            service_account: stored.service_account.clone(),
         },
         None if config.tenants.get(&who.tenant).is_none() => {
             return Err(Denied::TenantGone(who.tenant.clone()));
         }
-        _ => place(caller, config, who)?,
+        _ => choose_runtime(caller, config, who)?,
     };
-    Ok(Placement { namespace: who.namespace.clone(), ..placement })
+    Ok(TenantRuntime { namespace: who.namespace.clone(), ..runtime })
 }
 
 fn may_run_without_account(caller: &Caller, config: &Config) -> bool {
@@ -105,21 +108,21 @@ fn may_run_without_account(caller: &Caller, config: &Config) -> bool {
     process.trust_drivers || (caller.is_admin() && config.listen.grpc.ip().is_loopback())
 }
 
-fn place(caller: &Caller, config: &Config, who: &Registration) -> Result<Placement, Denied> {
-    let (tenant, placement) = (who.tenant.clone(), config.placements.of(&who.tenant));
-    if placement.run_as.is_none() && !may_run_without_account(caller, config) {
+fn choose_runtime(caller: &Caller, config: &Config, who: &Registration) -> Result<TenantRuntime, Denied> {
+    let (tenant, runtime) = (who.tenant.clone(), config.runtimes.of(&who.tenant));
+    if runtime.run_as.is_none() && !may_run_without_account(caller, config) {
         return Err(Denied::Untrusted(tenant));
     }
     if matches!(config.adapter, AdapterSettings::Process(_)) {
-        return Ok(placement);
+        return Ok(runtime);
     }
     match IMAGE_KEYS.into_iter().find_map(|key| Some((key, who.conf.get(key)?.to_owned()))) {
         Some((key, image))
             if config.adapter.default_image() != Some(&image)
-                && !config.placements.allows_image(&tenant, &image) =>
+                && !config.runtimes.allows_image(&tenant, &image) =>
         {
             Err(Denied::Image { key, image, tenant })
         }
-        picked => Ok(Placement { image: picked.map(|(_, image)| image), ..placement }),
+        picked => Ok(TenantRuntime { image: picked.map(|(_, image)| image), ..runtime }),
     }
 }

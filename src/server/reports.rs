@@ -13,9 +13,9 @@ use apportion_proto::{
 };
 use tonic::Status;
 
-use super::auth::Sight;
-use super::downstream;
+use super::auth::TenantScope;
 use super::leadership::Term;
+use crate::protocol::downstream;
 use crate::store::{Finished, Grouping, StoreError, UsageRow};
 
 impl From<StoreError> for Status {
@@ -29,13 +29,13 @@ pub fn is_named(key: &str, id: AppId, who: &Registration) -> bool {
 }
 
 impl Term {
-    pub async fn status(&self, sight: Sight) -> Result<GetStatusResponse, Status> {
+    pub async fn status(&self, scope: TenantScope) -> Result<GetStatusResponse, Status> {
         let look = |_, engine: &mut Engine| (engine.tenant_statuses(), engine.warm_executors());
         let (tenants, warm_executors) = self.coordinator.with_engine(look).await?;
         let mut tenants = tenants.into_iter().map(tenant);
         let (cluster, tenants) =
-            (tenants.next(), tenants.filter(|tenant| sight.covers(&tenant.name)).collect());
-        let applications = self.coordinator.applications(move |who| sight.covers(&who.tenant)).await?;
+            (tenants.next(), tenants.filter(|tenant| scope.covers(&tenant.name)).collect());
+        let applications = self.coordinator.applications(move |who| scope.covers(&who.tenant)).await?;
         Ok(GetStatusResponse {
             cluster,
             tenants,
@@ -45,15 +45,19 @@ impl Term {
     }
 
     /// Another tenant's application is not found, as if there were none.
-    pub async fn explain(&self, sight: Sight, key: &str) -> Result<(ExplainResponse, Timeline), Status> {
+    pub async fn explain(
+        &self,
+        scope: TenantScope,
+        key: &str,
+    ) -> Result<(ExplainResponse, Timeline), Status> {
         let key: Arc<str> = key.trim().into();
         let look = {
-            let (sight, key) = (sight.clone(), Arc::clone(&key));
+            let (scope, key) = (scope.clone(), Arc::clone(&key));
             move |now, engine: &mut Engine| {
-                let by_id = engine.find(|id, who| is_named(&key, id, who) && sight.covers(&who.tenant)).pop();
+                let by_id = engine.find(|id, who| is_named(&key, id, who) && scope.covers(&who.tenant)).pop();
                 let id = by_id
-                    .or_else(|| engine.find(|_, who| who.name == *key && sight.covers(&who.tenant)).pop());
-                (now, id.and_then(|id| engine.explain(now, id, |tenant| sight.covers(tenant))))
+                    .or_else(|| engine.find(|_, who| who.name == *key && scope.covers(&who.tenant)).pop());
+                (now, id.and_then(|id| engine.explain(now, id, |tenant| scope.covers(tenant))))
             }
         };
         let (mut response, timeline) = match self.coordinator.with_engine(look).await? {
@@ -64,7 +68,7 @@ impl Term {
                 self.coordinator.durably(|_, _| ()).await?; // It may have ended a moment ago.
                 let found = self
                     .store
-                    .find_finished(&key, |tenant| sight.covers(tenant))
+                    .find_finished(&key, |tenant| scope.covers(tenant))
                     .await?
                     .ok_or_else(unknown)?;
                 let timeline = self.store.timeline(found.id).await?;
@@ -80,7 +84,11 @@ impl Term {
         Ok((response, timeline))
     }
 
-    pub async fn usage(&self, sight: Sight, request: GetUsageRequest) -> Result<GetUsageResponse, Status> {
+    pub async fn usage(
+        &self,
+        scope: TenantScope,
+        request: GetUsageRequest,
+    ) -> Result<GetUsageResponse, Status> {
         if request.until.is_some_and(|until| until <= request.since) {
             return Err(Status::invalid_argument("the end of the time must be after its start"));
         }
@@ -93,7 +101,7 @@ impl Term {
             proto::Grouping::User => Grouping::User,
             proto::Grouping::Application => Grouping::Application,
         };
-        let mut rows = self.store.usage(Time(since)..Time(until), by, |tenant| sight.covers(tenant)).await?;
+        let mut rows = self.store.usage(Time(since)..Time(until), by, |tenant| scope.covers(tenant)).await?;
         rows.retain(|_| request.since < until);
         rows.sort_by_cached_key(|row| {
             (std::cmp::Reverse(row.seconds[1][..6].iter().sum::<f64>().to_bits()), row.app)

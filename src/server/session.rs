@@ -21,11 +21,13 @@ use tonic::{Code, Request, Response, Status, Streaming};
 use super::auth::Caller;
 use super::leadership::Term;
 use super::live_config::LiveConfig;
-use super::rate::Rate;
-use super::upstream::{self, Decoded, Decoder, Malformed};
-use super::{downstream, permission};
+use super::permission;
 use crate::cluster::Template;
-use crate::coordinator::{Connection, Downlink, Handle, Input, Report, Turns};
+use crate::coordinator::{Connection, Downlink, Handle, Input, StreamBudget};
+use crate::protocol::Report;
+use crate::protocol::downstream;
+use crate::protocol::upstream::{self, Decoded, Decoder, Malformed};
+use crate::rate::RateLimiter;
 
 type Responses = mpsc::Sender<Box<Result<SessionResponse, Status>>>;
 
@@ -69,7 +71,7 @@ impl Sessions {
         if command.driver_url.is_empty() {
             return Err(Malformed::Missing("hello.executor_command.driver_url").into());
         }
-        let template = Template::new(&who, command, permission::admitted_placement(caller, &config, &who)?);
+        let template = Template::new(&who, command, permission::admitted_runtime(caller, &config, &who)?);
         who.warm_pools = term.warm.matching(&template);
         Ok((who, arrival, Some(template)))
     }
@@ -84,7 +86,8 @@ impl DriverService for Sessions {
         request: Request<Streaming<SessionRequest>>,
     ) -> Result<Response<Self::SessionStream>, Status> {
         let (caller, term) = (Caller::of(&request)?, Term::of(&request)?);
-        let (place, rate) = (caller.open_stream()?, Rate::new(self.config.get().service.messages_per_second));
+        let (place, rate) =
+            (caller.open_stream()?, RateLimiter::new(self.config.get().service.messages_per_second));
         let mut requests = request.into_inner();
         let Some(Up::Hello(hello)) = receive(&mut requests).await?.and_then(|request| request.message) else {
             return Err(Malformed::HelloOutOfPlace.into());
@@ -139,7 +142,13 @@ struct Stream {
 }
 
 impl Stream {
-    async fn run(self, caller: &Caller, requests: Streaming<SessionRequest>, downlink: Downlink, rate: Rate) {
+    async fn run(
+        self,
+        caller: &Caller,
+        requests: Streaming<SessionRequest>,
+        downlink: Downlink,
+        rate: RateLimiter,
+    ) {
         let outcome = tokio::select! {
             biased;
             () = caller.revoked.cancelled() => Err(Status::unauthenticated("the token has been revoked")),
@@ -154,10 +163,14 @@ impl Stream {
         }
     }
 
-    async fn listen(&self, mut requests: Streaming<SessionRequest>, mut rate: Rate) -> Result<(), Status> {
-        let (mut decoder, mut turns) = (Decoder::default(), Turns::default());
+    async fn listen(
+        &self,
+        mut requests: Streaming<SessionRequest>,
+        mut rate: RateLimiter,
+    ) -> Result<(), Status> {
+        let (mut decoder, mut budget) = (Decoder::default(), StreamBudget::default());
         loop {
-            turns.rest().await;
+            budget.rest().await;
             let next = async {
                 receive(&mut requests)
                     .await?
@@ -165,11 +178,11 @@ impl Stream {
                     .transpose()
             };
             let mut next = pin!(next);
-            let Some(decoded) = poll_fn(|cx| turns.spent().on(|| next.as_mut().poll(cx))).await? else {
+            let Some(decoded) = poll_fn(|cx| budget.spent().on(|| next.as_mut().poll(cx))).await? else {
                 return Ok(());
             };
-            if !rate.allows_one_more() {
-                let limit = rate.per_second;
+            if !rate.try_spend(1) {
+                let limit = rate.per_second();
                 return Err(Status::resource_exhausted(format!(
                     "the stream sends more than {limit} messages a second, which is server.limits.messages_per_second"
                 )));
@@ -180,7 +193,7 @@ impl Stream {
             };
             for report in reports {
                 let goodbye = matches!(report, Report::Goodbye);
-                self.coordinator.send(Input::Report(self.connection, report, turns.next().await)).await?;
+                self.coordinator.send(Input::Report(self.connection, report, budget.permit().await)).await?;
                 if goodbye {
                     // The stream ends when the goodbye has been stored, and not before.
                     return std::future::pending().await;

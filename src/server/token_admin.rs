@@ -7,8 +7,9 @@ use tonic::Status;
 
 use super::auth::Tokens;
 use super::live_config::LiveConfig;
+use crate::clock::Clock;
 use crate::config::Service;
-use crate::coordinator::{Clock, Handle};
+use crate::coordinator::Handle;
 use crate::home::Home;
 use crate::secret;
 use crate::store::{Epoch, Rights, Role, Store, StoredToken};

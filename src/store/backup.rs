@@ -29,7 +29,7 @@ impl Store {
         let seen = super::Heartbeat { epoch: super::Epoch(epoch), beats };
         let epoch = self.take_over(seen, &site).await.or(Err(StoreError::InUse))?;
 
-        let now = crate::coordinator::Clock::start().now().0.cast_signed();
+        let now = crate::clock::Clock::start().now().0.cast_signed();
         let mut transaction = self.begin(epoch).await?;
         let end = query(
             "UPDATE applications SET closed_at = $1, ended_at = COALESCE(ended_at, $1), \

@@ -10,6 +10,7 @@ mod decide;
 mod examples;
 mod failover;
 mod import;
+mod imports;
 mod limits;
 mod pilot;
 mod protocol;

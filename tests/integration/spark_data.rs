@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::process::Signal;
 
-use crate::support::meddler::Meddler;
+use crate::support::release_race_proxy::ReleaseRaceProxy;
 use crate::support::spark::{Cluster, Mode, Spark, on_every_spark};
 use crate::support::{assert_contains, is_in_private_namespaces, wait_until};
 
@@ -85,11 +85,11 @@ fn adaptive_sql_and_a_local_checkpoint_recompute_nothing(spark: Spark) {
 
 fn releases_that_race_new_tasks_fail_no_job(spark: Spark) {
     let cluster = spark.cluster("[cluster]\nmax = { executors = 2 }");
-    let meddler = Meddler::start(&cluster.service);
+    let proxy = ReleaseRaceProxy::start(&cluster.service);
     let settings =
-        format!("minExecutors=2 spark.task.maxFailures=1 spark.apportion.address={}", meddler.address);
+        format!("minExecutors=2 spark.task.maxFailures=1 spark.apportion.address={}", proxy.address);
     let mut job = cluster.submit("job", &settings, "bursts");
-    let answers = || (meddler.answers.accepted.load(Relaxed), meddler.answers.declined.load(Relaxed));
+    let answers = || (proxy.answers.accepted.load(Relaxed), proxy.answers.declined.load(Relaxed));
     let wanted: usize =
         std::env::var("APPORTION_TEST_ACCEPTED_RELEASES").map_or(3, |count| count.parse().unwrap());
     for accepted in 1..=wanted {

@@ -19,7 +19,7 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(1);
 const CHECK_LEADER_AFTER: Duration = Duration::from_secs(2);
 const WELCOME_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long a place in the queue outlasts its coordinator. It then joins the next one's queue.
-const QUEUE_PATIENCE: Duration = Duration::from_secs(60);
+const QUEUE_REJOIN_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug)]
 pub struct SessionOptions {
@@ -210,10 +210,10 @@ impl Session {
             () = speak => Ok(()),
         };
         if self.hello.queue {
-            self.give_up_at.get_or_insert(after(QUEUE_PATIENCE));
+            self.give_up_at.get_or_insert(after(QUEUE_REJOIN_TIMEOUT));
         }
         match heard {
-            // Joining again would hold room for a driver that has already been started.
+            // Joining again would hold capacity for a driver that has already been started.
             _ if admitted => Ok(()),
             Ok(()) if !self.driver_ended => Err(self.coordinator.unreachable("it closed the stream").into()),
             heard => heard,

@@ -15,9 +15,9 @@ pub fn describe(
     names: &Names,
     spec: &ContainerSpec,
 ) -> Result<ContainerCreateBody, LaunchError> {
-    let (shape, placement) = (&spec.launch.shape, &spec.template.placement);
+    let (shape, runtime) = (&spec.launch.shape, &spec.template.runtime);
     let mut body = settings.template.0.clone();
-    body.image = placement.image.clone().or(settings.image.clone()).or(body.image);
+    body.image = runtime.image.clone().or(settings.image.clone()).or(body.image);
     (body.entrypoint, body.cmd) = (Some(in_image::command(spec)), Some(Vec::new()));
     if spec.is_warm() {
         (body.open_stdin, body.stdin_once, body.tty) = (Some(true), Some(false), Some(false));
@@ -30,7 +30,7 @@ pub fn describe(
 
     let labels = body.labels.get_or_insert_default();
     labels.extend(names.labels(spec.launch.container.app));
-    labels.insert(TENANT.to_owned(), placement.tenant.clone());
+    labels.insert(TENANT.to_owned(), runtime.tenant.clone());
 
     let host = body.host_config.get_or_insert_default();
     let memory = i64::try_from(shape.memory_mib.saturating_mul(MIB)).unwrap_or(i64::MAX);

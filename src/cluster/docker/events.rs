@@ -34,7 +34,7 @@ pub async fn watch(adapter: DockerAdapter) -> Result<Watch, AdapterError> {
     let since = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(OVERLAP);
     let (mut containers, mut ended) = (BTreeSet::new(), Vec::new());
     for (id, summary) in adapter.list(None).await? {
-        // One that was never started takes no room. Repeating its launch starts it.
+        // One that was never started takes no capacity. Repeating its launch starts it.
         if summary.state != Some(State::CREATED) {
             containers.insert(id);
         }

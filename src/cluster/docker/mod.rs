@@ -155,7 +155,7 @@ impl Adapter for DockerAdapter {
         }
     }
 
-    async fn hand_over(&self, warm: ContainerId, spec: &ContainerSpec) -> anyhow::Result<()> {
+    async fn assign_warm(&self, warm: ContainerId, spec: &ContainerSpec) -> anyhow::Result<()> {
         let options = AttachContainerOptions { stdin: true, stream: true, ..Default::default() };
         let mut input = self.engine.attach_container(&self.names.of(warm), Some(options)).await?.input;
         input.write_all(warm::order(spec, None, &Default::default()).as_bytes()).await?;

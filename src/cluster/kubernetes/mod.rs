@@ -145,7 +145,7 @@ impl KubernetesAdapter {
 impl Adapter for KubernetesAdapter {
     async fn launch(&self, spec: &ContainerSpec) -> Result<(), AdapterError> {
         let (container, namespace) =
-            (spec.launch.container, self.server.namespace(spec.template.placement.namespace.as_deref()));
+            (spec.launch.container, self.server.namespace(spec.template.runtime.namespace.as_deref()));
         self.namespaces.send_if_modified(|watched| watched.insert(namespace.clone()));
         // Repeating a create charges the quota again, and a full quota refuses it whether or not the pod exists.
         if !self.remember(container, &namespace)
@@ -167,11 +167,9 @@ impl Adapter for KubernetesAdapter {
         }
     }
 
-    async fn hand_over(&self, warm: ContainerId, spec: &ContainerSpec) -> anyhow::Result<()> {
-        let pods = self
-            .server
-            .api::<Pod>(&self.server.namespace(spec.template.placement.namespace.as_deref()))
-            .await;
+    async fn assign_warm(&self, warm: ContainerId, spec: &ContainerSpec) -> anyhow::Result<()> {
+        let pods =
+            self.server.api::<Pod>(&self.server.namespace(spec.template.runtime.namespace.as_deref())).await;
         let input_only = AttachParams::default().stdin(true).stdout(false).stderr(false);
         let mut attached = pods
             .attach(&self.names.of(warm), &input_only.container(pod::executor_name(&self.settings)))

@@ -36,16 +36,15 @@ pub fn executor_name(settings: &Kubernetes) -> &str {
 }
 
 pub fn describe(settings: &Kubernetes, names: &Names, spec: &ContainerSpec) -> Result<Pod, LaunchError> {
-    let (id, placement) = (spec.launch.container, &spec.template.placement);
+    let (id, runtime) = (spec.launch.container, &spec.template.runtime);
     let mut pod = settings.template.0.clone();
     (pod.metadata.name, pod.metadata.namespace) = (Some(names.of(id)), None);
     pod.metadata.labels.get_or_insert_default().extend(names.labels(id.app));
-    pod.metadata.annotations.get_or_insert_default().insert(TENANT.to_owned(), placement.tenant.clone());
+    pod.metadata.annotations.get_or_insert_default().insert(TENANT.to_owned(), runtime.tenant.clone());
 
     let pod_spec = pod.spec.get_or_insert_default();
     pod_spec.restart_policy = Some("Never".to_owned());
-    pod_spec.service_account_name =
-        placement.service_account.clone().or(pod_spec.service_account_name.take());
+    pod_spec.service_account_name = runtime.service_account.clone().or(pod_spec.service_account_name.take());
     pod_spec.automount_service_account_token.get_or_insert(false);
     pod_spec.enable_service_links.get_or_insert(false);
     if pod_spec.containers.is_empty() {
@@ -65,8 +64,7 @@ fn fill_in(
     names: &Names,
     spec: &ContainerSpec,
 ) -> Result<(), LaunchError> {
-    executor.image =
-        spec.template.placement.image.clone().or(settings.image.clone()).or(executor.image.take());
+    executor.image = spec.template.runtime.image.clone().or(settings.image.clone()).or(executor.image.take());
     // Kubernetes expands `$(NAME)` in a command, and reads `$$` as `$`.
     executor.command = Some(in_image::command(spec).iter().map(|word| word.replace('$', "$$")).collect());
     executor.args = None;

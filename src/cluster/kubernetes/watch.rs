@@ -39,7 +39,7 @@ pub async fn all_namespaces(adapter: &KubernetesAdapter) -> Result<Watch, Adapte
                 first.extend(notices);
                 followers.push(follow(adapter.clone(), namespace, version, sender.clone()).boxed());
             }
-            // One tenant's missing permission must neither blind the others nor free the room of its own pods.
+            // One tenant's missing permission must neither blind the others nor free the capacity of its own pods.
             Err(error) if has_code(&error, 403) => {
                 tracing::warn!(namespace, %error, "cannot list pods; those that were there are taken to be there still");
                 let footprints = adapter.footprints();

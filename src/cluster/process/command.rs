@@ -70,7 +70,7 @@ pub fn prepare(
         .stdout(log.try_clone()?)
         .stderr(log)
         .process_group(0); // So that Ctrl-C at the coordinator's terminal does not reach it.
-    if let Some(Account { uid, gid }) = spec.template.placement.run_as {
+    if let Some(Account { uid, gid }) = spec.template.runtime.run_as {
         [work, folder.options()].iter().try_for_each(|path| chown(path, Some(uid), Some(gid)))?;
         command.uid(uid).gid(gid);
     }

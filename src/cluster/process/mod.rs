@@ -72,7 +72,7 @@ impl ProcessAdapter {
     /// A driver's own Java must not be run as the coordinator's user, if that driver's code is not.
     fn class_data(&self, installation: &Installation, spec: &ContainerSpec) -> Option<PathBuf> {
         let is_operators = self.settings.java_home.is_some() && self.settings.spark_home.is_some();
-        let may_run = is_operators || spec.template.placement.run_as.is_none();
+        let may_run = is_operators || spec.template.runtime.run_as.is_none();
         self.archives.as_ref().filter(|_| installation.can_share_classes())?.find(&installation.jvm, may_run)
     }
 
@@ -181,7 +181,7 @@ impl Adapter for ProcessAdapter {
         spawn_blocking(move || adapter.start(&spec)).await.map_err(unknown)?
     }
 
-    async fn hand_over(&self, warm: ContainerId, spec: &ContainerSpec) -> anyhow::Result<()> {
+    async fn assign_warm(&self, warm: ContainerId, spec: &ContainerSpec) -> anyhow::Result<()> {
         let input = self.running().get(&warm).and_then(|running| running.input.clone());
         let input = input.context("it has ended, or an earlier coordinator started it")?;
         let order =

@@ -41,8 +41,8 @@ struct ApplicationPage {
     bars: Vec<(u32, Vec<Span>)>,
 }
 
-pub async fn show(Viewer { term, sight }: Viewer, Path(key): Path<String>) -> Result<Html<String>, Problem> {
-    let (explanation, timeline) = term.explain(sight, &key).await?;
+pub async fn show(Viewer { term, scope }: Viewer, Path(key): Path<String>) -> Result<Html<String>, Problem> {
+    let (explanation, timeline) = term.explain(scope, &key).await?;
     let (app, last) =
         (explanation.application.clone().unwrap_or_default(), timeline.samples.last().map(|last| last.0));
     let end = last.filter(|_| explanation.ending.is_some()).unwrap_or(Time(explanation.now));

@@ -72,14 +72,14 @@ fn is_under(tenant: &str, top: &str) -> bool {
 }
 
 pub async fn show(
-    Viewer { term, sight }: Viewer,
+    Viewer { term, scope }: Viewer,
     Query(mut choice): Query<Choice>,
 ) -> Result<Html<String>, Problem> {
     let (status, now) =
-        (term.status(sight.clone()).await?, term.coordinator.with_engine(|now, _| now).await?);
+        (term.status(scope.clone()).await?, term.coordinator.with_engine(|now, _| now).await?);
     let finished = term
         .store
-        .recently_finished(FINISHED_ROWS, |tenant| sight.covers(tenant) && is_under(tenant, &choice.tenant))
+        .recently_finished(FINISHED_ROWS, |tenant| scope.covers(tenant) && is_under(tenant, &choice.tenant))
         .await?;
     let tenants = status
         .cluster

@@ -12,14 +12,14 @@ use tonic::Status;
 
 use super::{Problem, Site};
 use crate::secret;
-use crate::server::auth::{Sight, page_key};
+use crate::server::auth::{TenantScope, page_key};
 use crate::server::leadership::Term;
 
 const COOKIE_START: &str = "apportion=";
 
 pub struct Viewer {
     pub term: Arc<Term>,
-    pub sight: Sight,
+    pub scope: TenantScope,
 }
 
 impl FromRequestParts<Site> for Viewer {
@@ -36,7 +36,7 @@ impl FromRequestParts<Site> for Viewer {
             (None, None) => Err(Status::unauthenticated("")),
             (header, _) => term.tokens.valid.admit(header),
         };
-        Ok(Self { sight: caller?.sight(), term })
+        Ok(Self { scope: caller?.scope(), term })
     }
 }
 

@@ -15,7 +15,7 @@ use crate::support::{assert_contains, wait_until};
 /// A cluster manager, and ways to look at it that do not go through the adapter.
 pub trait Cluster {
     async fn open(&self, cluster_id: &str) -> Arc<dyn Adapter>;
-    /// How many containers take room.
+    /// How many containers take capacity.
     fn count(&self) -> usize;
     /// There is only one.
     fn remove_behind_its_back(&self);
@@ -37,7 +37,7 @@ pub async fn a_warm_container_is_told_whose_it_is(adapter: &dyn Adapter) {
     let mut command = fake_command(None);
     command.java_options = vec!["-Dspark.authenticate=true".to_owned()];
     command.host_environment.clear();
-    adapter.hand_over(pools.launch.container, &spec(7, command)).await.unwrap();
+    adapter.assign_warm(pools.launch.container, &spec(7, command)).await.unwrap();
 
     let exit = exit_of(&mut watch, pools.launch.container).await;
     assert_contains(&exit.message, r#""--app-id","app-1""#);
@@ -75,7 +75,7 @@ async fn launch_and_stop_can_be_repeated(cluster: &impl Cluster) {
 
     for _ in 0..2 {
         stop_and_wait(&*adapter, container).await;
-        assert_eq!(cluster.count(), 0, "its room is given to another now");
+        assert_eq!(cluster.count(), 0, "its capacity is given to another now");
     }
     for _ in 0..2 {
         adapter.clean_up(container.app).await.unwrap();

@@ -144,7 +144,7 @@ async fn a_warm_pod_that_cannot_be_reached_is_given_up_and_the_application_start
     let mut driver = Driver::connect(&service, application).await;
     driver.send(apportion_proto::session_request::Message::Snapshot(Box::default())).await;
     let release = driver.asked_back().await;
-    assert_contains(&service.log(), "cannot hand a warm executor over");
+    assert_contains(&service.log(), "cannot assign a warm executor");
     driver.accept(release).await;
     let pods = wait_for("a cold pod has taken its place", || {
         Some(plane.pods("team-a")).filter(|pods| {

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use apportion::cluster::Template;
-use apportion::coordinator::{Handle, Input, Report};
+use apportion::coordinator::{Handle, Input};
+use apportion::protocol::Report;
 use apportion_engine::output::{Message, ReleaseMode};
 use apportion_engine::reasons::EndReason;
 use apportion_engine::{Arrival, TaskId};

@@ -46,7 +46,7 @@ impl World {
         }
     }
 
-    pub fn hand_over(&mut self, name: ContainerId, id: ContainerId, owner: usize) -> bool {
+    pub fn assign_warm(&mut self, name: ContainerId, id: ContainerId, owner: usize) -> bool {
         if self.warm.waiting.get(&name) == Some(&(Time::NEVER, true)) {
             self.warm.waiting.remove(&name);
             assert!(

@@ -5,7 +5,8 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use apportion::coordinator::{Clock, Handle};
+use apportion::clock::Clock;
+use apportion::coordinator::Handle;
 use apportion_engine::model::Status;
 use apportion_engine::reasons::{ContainerEvent, Exit, ExitCause};
 use apportion_engine::*;

@@ -6,8 +6,8 @@ pub mod driver;
 pub mod event_log;
 pub mod kubelet;
 pub mod kubernetes;
-pub mod meddler;
 pub mod relay;
+pub mod release_race_proxy;
 pub mod service;
 pub mod spark;
 

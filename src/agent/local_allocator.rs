@@ -8,13 +8,14 @@ use apportion_proto::session_request::Message as Up;
 use apportion_proto::session_response::Message as Down;
 use apportion_proto::{Hello, Resync};
 
-use crate::coordinator::{Clock, Report};
-use crate::server::downstream;
-use crate::server::upstream::{self, Decoded, Decoder};
+use crate::clock::Clock;
+use crate::protocol::Report;
+use crate::protocol::downstream;
+use crate::protocol::upstream::{self, Decoded, Decoder};
 
 const TENANT: &str = "local";
 
-pub struct StandIn {
+pub struct LocalAllocator {
     engine: Engine,
     app: AppId,
     clock: Clock,
@@ -23,7 +24,7 @@ pub struct StandIn {
     is_informed: bool,
 }
 
-impl StandIn {
+impl LocalAllocator {
     pub fn new(hello: Hello, max_executors: Option<u32>) -> Result<Self> {
         let ceilings = Ceilings { max_executors, ..Ceilings::default() };
         let tenants =

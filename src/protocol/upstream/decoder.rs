@@ -7,7 +7,7 @@ use apportion_proto::session_request::Message as Up;
 use apportion_proto::{self as proto};
 use prost::Message;
 
-use crate::coordinator::Report;
+use crate::protocol::Report;
 
 use super::values::{
     attempt, blocks, executor_ids, executor_state, host, job, outcome, profile, release_mode, stage,

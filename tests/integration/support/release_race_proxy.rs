@@ -28,13 +28,13 @@ pub struct Answers {
     pub declined: AtomicUsize,
 }
 
-pub struct Meddler {
+pub struct ReleaseRaceProxy {
     pub address: String,
     pub answers: Arc<Answers>,
     _runtime: tokio::runtime::Runtime,
 }
 
-impl Meddler {
+impl ReleaseRaceProxy {
     pub fn start(service: &Service) -> Self {
         let runtime = tokio::runtime::Runtime::new().unwrap();
         let incoming = runtime.block_on(async { TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap() });

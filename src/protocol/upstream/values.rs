@@ -10,7 +10,7 @@ use apportion_engine::{
 };
 use apportion_proto::{self as proto};
 
-use crate::coordinator::Report;
+use crate::protocol::Report;
 
 use super::{Malformed, short};
 

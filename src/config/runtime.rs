@@ -7,7 +7,17 @@ use apportion_engine::path_up;
 
 use super::adapters::AdapterSettings;
 use super::values::Account;
-use crate::cluster::Placement;
+
+/// What the operator's configuration says of an application. None of it is taken on the driver's word.
+#[derive(Clone, Default)]
+pub struct TenantRuntime {
+    pub tenant: String,
+    pub run_as: Option<Account>,
+    /// Set if the application has picked one from its tenant's list.
+    pub image: Option<String>,
+    pub namespace: Option<String>,
+    pub service_account: Option<String>,
+}
 
 /// One tenant's own settings. What it leaves out, it inherits.
 #[derive(Default)]
@@ -18,9 +28,9 @@ pub struct Rules {
     pub service_account: Option<String>,
 }
 
-pub struct Placements(BTreeMap<String, Rules>);
+pub struct TenantRuntimes(BTreeMap<String, Rules>);
 
-impl Placements {
+impl TenantRuntimes {
     pub(super) fn new(mut tenants: BTreeMap<String, Rules>, adapter: &AdapterSettings) -> Result<Self> {
         for (tenant, rules) in &tenants {
             rules.check(tenant, adapter)?;
@@ -37,8 +47,8 @@ impl Placements {
     }
 
     /// With the operator's own image.
-    pub fn of(&self, tenant: &str) -> Placement {
-        Placement {
+    pub fn of(&self, tenant: &str) -> TenantRuntime {
+        TenantRuntime {
             tenant: tenant.to_owned(),
             run_as: self.inherited(tenant, |rules| &rules.run_as),
             image: None,
