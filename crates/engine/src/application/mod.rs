@@ -26,11 +26,11 @@ pub use meter::Meter;
 
 use crate::conf::{self, Migration, Profile, Settings};
 use crate::engine::Options;
-use crate::history::{self, History, RunHistory};
+use crate::history::RunHistory;
 use crate::ids::{AppId, ContainerId, ExecutorId, ProfileId};
 use crate::model::Model;
 use crate::output::{Grant, Message, Output, Record, ReleaseMode};
-use crate::policy::Policy;
+use crate::policy::{self, Policy};
 use crate::reasons::{EndReason, Exit, Refusal, Wait};
 use crate::registration::{Mode, Registration};
 use crate::resources::{Dimensions, Resources, Shape};
@@ -152,7 +152,7 @@ pub struct Application {
     driver_size: Resources,
     /// What each draining executor was last asked to do, and when.
     last_steps: BTreeMap<ExecutorId, (ReleaseMode, Time)>,
-    policy: Policy,
+    policy: Box<dyn Policy>,
     migration: Migration,
     pools: BTreeMap<ProfileId, Pool>,
     /// It was read from the store, and its driver has sent no snapshot since.
@@ -181,6 +181,7 @@ impl Application {
         parsed: Parsed,
         tenant: &Tenant,
         shares: &mut Shares,
+        earlier: Option<&RunHistory>,
     ) -> Self {
         let (settings, shape) =
             (tenant.ceilings.apply(parsed.settings.clone()), parsed.profile.shape.clone());
@@ -189,7 +190,7 @@ impl Application {
             registration,
             node: shares.tenant(&tenant.spec.name),
             link: Link::Connected,
-            policy: Policy::new(now, tenant.policy, &settings),
+            policy: policy::new(now, tenant.policy, &settings, earlier),
             model: Model::new(settings, parsed.profile),
             ticket: None,
             unseated: None,
@@ -260,18 +261,9 @@ impl Application {
         self.pools.get(&profile).map_or(Resources::ZERO, |pool| pool.size)
     }
 
-    pub fn recall(&mut self, experiences: &History) {
-        if let Policy::Adaptive(policy) = &mut self.policy
-            && let Some(earlier) = experiences.get(&history::key(&self.registration))
-        {
-            policy.recall(earlier.clone());
-        }
-    }
-
     /// What a later run could use of this one.
     pub fn experience(&self) -> Option<RunHistory> {
-        let Policy::Adaptive(policy) = &self.policy else { return None };
-        Some(policy.experience()).filter(|experience| !experience.stages.is_empty())
+        self.policy.run_history()
     }
 
     pub fn has_pool(&self, profile: ProfileId) -> bool {

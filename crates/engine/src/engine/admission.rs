@@ -86,9 +86,8 @@ impl Engine {
     ) -> Result<Application, Refusal> {
         let unknown = || Refusal::UnknownTenant { tenant: registration.tenant.clone() };
         let tenant = self.tenants.get(&registration.tenant).ok_or_else(unknown)?;
-        let mut app = Application::new(now, id, registration, parsed, tenant, &mut self.shares);
-        app.recall(&self.experiences);
-        Ok(app)
+        let earlier = self.experiences.get(&registration);
+        Ok(Application::new(now, id, registration, parsed, tenant, &mut self.shares, earlier))
     }
 
     pub(super) fn insert(&mut self, mut app: Application) {

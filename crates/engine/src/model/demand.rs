@@ -73,6 +73,9 @@ pub struct Demand {
     /// Tasks start in the order of their ids, so a start below this one is a repeat, or older than a snapshot.
     next_task: TaskId,
     barrier_stages: usize,
+    /// The sums of the same fields of `loads`.
+    pending: u64,
+    pending_copies: u64,
     open_tasks: u64,
 }
 
@@ -82,7 +85,19 @@ impl Demand {
     }
 
     pub fn has_pending(&self) -> bool {
-        self.loads.values().any(|load| load.pending + load.pending_copies > 0)
+        self.pending + self.pending_copies > 0
+    }
+
+    pub fn is_open(&self, stage: StageAttempt) -> bool {
+        self.stages.contains_key(&stage)
+    }
+
+    /// See [`Model::footprint`](super::Model::footprint).
+    pub(super) fn footprint(&self) -> usize {
+        self.stages.capacity() * 320
+            + self.running.capacity() * 24
+            + self.pending_copies as usize * 64
+            + self.open_tasks as usize / 8
     }
 
     pub fn stages(&self) -> impl ExactSizeIterator<Item = &Stage> {
@@ -100,7 +115,7 @@ impl Demand {
 
     /// The tasks that are known one by one.
     pub fn tracked_tasks(&self) -> usize {
-        self.running.len() + self.loads.values().map(|load| load.pending_copies as usize).sum::<usize>()
+        self.running.len() + self.pending_copies as usize
     }
 
     /// The slots that the largest open barrier stage of `profile` needs.
@@ -131,6 +146,8 @@ impl Demand {
         load.pending_copies += stage.pending_copies.len() as u64;
         load.unschedulable_stages += u32::from(stage.unschedulable);
         self.barrier_stages += usize::from(stage.spec.barrier);
+        self.pending += u64::from(stage.pending);
+        self.pending_copies += stage.pending_copies.len() as u64;
         self.open_tasks += u64::from(stage.spec.tasks);
         entry.insert(stage);
     }
@@ -143,6 +160,8 @@ impl Demand {
         load.pending_copies -= stage.pending_copies.len() as u64;
         load.unschedulable_stages -= u32::from(stage.unschedulable);
         self.barrier_stages -= usize::from(stage.spec.barrier);
+        self.pending -= u64::from(stage.pending);
+        self.pending_copies -= stage.pending_copies.len() as u64;
         self.open_tasks -= u64::from(stage.spec.tasks);
     }
 
@@ -161,7 +180,10 @@ impl Demand {
 
     pub fn request_copy(&mut self, id: StageAttempt, index: u32) {
         let Some((stage, load)) = self.stage_and_load(id) else { return };
-        load.pending_copies += u64::from(index < stage.spec.tasks && stage.pending_copies.insert(index));
+        if index < stage.spec.tasks && stage.pending_copies.insert(index) {
+            load.pending_copies += 1;
+            self.pending_copies += 1;
+        }
     }
 
     /// Says whether the start is news. A task of a closed stage counts under `fallback()`.
@@ -180,9 +202,15 @@ impl Demand {
         load.running += 1;
         match stage {
             Some(stage) if task.speculative => {
-                load.pending_copies -= u64::from(stage.pending_copies.remove(&task.index));
+                let started = u64::from(stage.pending_copies.remove(&task.index));
+                load.pending_copies -= started;
+                self.pending_copies -= started;
             }
-            Some(stage) => load.pending -= u64::from(stage.start(task.index)),
+            Some(stage) => {
+                let started = u64::from(stage.start(task.index));
+                load.pending -= started;
+                self.pending -= started;
+            }
             None => {}
         }
         true
@@ -198,13 +226,13 @@ impl Demand {
     /// Applies what the end of a task means for the tasks that wait.
     pub fn conclude(&mut self, task: &Task, outcome: Outcome) {
         let Some((stage, load)) = self.stage_and_load(task.stage) else { return };
-        match outcome {
-            Outcome::Succeeded if !stage.pending_copies.is_empty() => {
-                load.pending_copies -= u64::from(stage.pending_copies.remove(&task.index));
-            }
-            Outcome::Failed if !task.speculative => load.pending += u64::from(stage.requeue(task.index)),
-            Outcome::Resubmitted => load.pending += u64::from(stage.requeue(task.index)),
-            _ => {}
+        let runs_again = outcome == Outcome::Resubmitted || (outcome == Outcome::Failed && !task.speculative);
+        if runs_again && stage.requeue(task.index) {
+            load.pending += 1;
+            self.pending += 1;
+        } else if outcome == Outcome::Succeeded && stage.pending_copies.remove(&task.index) {
+            load.pending_copies -= 1;
+            self.pending_copies -= 1;
         }
     }
 

@@ -162,6 +162,7 @@ pub struct Executors {
     counts: BTreeMap<ProfileId, Headcount>,
     /// The sum of their [`Executor::data`].
     data: usize,
+    host_bytes: usize,
 }
 
 impl Executors {
@@ -184,6 +185,17 @@ impl Executors {
 
     pub fn data(&self) -> usize {
         self.data
+    }
+
+    /// See [`Model::footprint`](super::Model::footprint).
+    pub(super) fn footprint(&self) -> usize {
+        self.by_id.capacity() * 160 + self.host_bytes + self.data * 48
+    }
+
+    pub(super) fn set_host(&mut self, id: ExecutorId, host: String) {
+        let Some(executor) = self.by_id.get_mut(&id) else { return };
+        self.host_bytes = self.host_bytes - executor.host.len() + host.len();
+        executor.host = host.into();
     }
 
     pub(super) fn change(&mut self, id: ExecutorId, change: impl FnOnce(&mut Executor)) {
@@ -224,6 +236,7 @@ impl Executors {
             *count.of(executor.status) -= 1;
             count.activities[executor.activity()] -= 1;
             self.data -= executor.data();
+            self.host_bytes -= executor.host.len();
         }
     }
 

@@ -73,6 +73,16 @@ impl Model {
             .map(|(what, _, limit)| (what, limit as u64))
     }
 
+    /// Roughly how many bytes the application's reports keep in use, here and in its policy and its pools.
+    /// It errs on the high side, and takes constant time.
+    pub fn footprint(&self) -> usize {
+        self.profiles.len() * 2048
+            + self.demand.footprint()
+            + self.executors.footprint()
+            + self.jobs.size() * 128
+            + (self.checkpoints.capacity() + self.waiting_gangs.capacity()) * 8
+    }
+
     pub fn has_checkpoints(&self) -> bool {
         !self.checkpoints.is_empty()
     }
@@ -94,7 +104,7 @@ impl Model {
     }
 
     pub fn set_host(&mut self, executor: ExecutorId, host: String) {
-        self.executors.change(executor, |executor| executor.host = host.into());
+        self.executors.set_host(executor, host);
     }
 
     /// An event about something unknown changes nothing; the next snapshot brings what is missing.

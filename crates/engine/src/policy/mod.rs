@@ -1,123 +1,93 @@
 //! Policies say how many executors an application wants, and which ones it no longer needs.
-//! Caps and the promise to lose no work are enforced afterwards, the same way for all of them.
+//! Caps, and the rule that no work is lost, are enforced afterwards, in the same way for every policy.
 
 mod adaptive;
 mod spark;
 
 use std::collections::BTreeMap;
+use std::fmt::Debug;
 
 use adaptive::AdaptivePolicy;
 pub use spark::{SparkPolicy, timed_out};
 
 use crate::conf::{PolicyKind, Settings};
+use crate::history::RunHistory;
 use crate::ids::{ExecutorId, ProfileId};
 use crate::model::{Event, Executor, Model, Signal};
 use crate::time::{Millis, Time};
 
-#[derive(Clone, Debug)]
-pub enum Policy {
-    Spark(SparkPolicy),
-    Adaptive(Box<AdaptivePolicy>),
-}
-
-macro_rules! either {
-    ($policy:expr, $one:ident => $call:expr) => {
-        match $policy {
-            Policy::Spark($one) => $call,
-            Policy::Adaptive($one) => $call,
-        }
-    };
-}
-
-impl Policy {
-    /// A fixed count needs no cleverness.
-    pub fn new(now: Time, tenants: PolicyKind, settings: &Settings) -> Self {
-        match settings.policy.unwrap_or(tenants) {
-            PolicyKind::Adaptive if settings.dynamic => {
-                Self::Adaptive(Box::new(AdaptivePolicy::new(now, settings)))
-            }
-            _ => Self::Spark(SparkPolicy::new(now, settings)),
-        }
-    }
+/// The caller passes on every event with [`observe`](Self::observe), and calls [`tick`](Self::tick) once
+/// [`deadline`](Self::deadline) has come. Targets change only in those two calls.
+pub trait Policy: Debug + Send {
+    /// Lets `Box<dyn Policy>` be cloned.
+    fn clone_box(&self) -> Box<dyn Policy>;
 
     /// The application is already under way, and so is past wanting its initial executors.
-    pub fn resume(&mut self, now: Time, settings: &Settings) {
-        match self {
-            Self::Spark(policy) => *policy = SparkPolicy::resumed(now, settings),
-            Self::Adaptive(policy) => policy.resume(settings),
-        }
-    }
+    fn resume(&mut self, now: Time, settings: &Settings);
 
-    pub fn target(&self, profile: ProfileId) -> u32 {
-        either!(self, policy => policy.target(profile))
-    }
+    /// How many executors of `profile` the application wants.
+    fn target(&self, profile: ProfileId) -> u32;
 
-    pub fn backlog_since(&self) -> Time {
-        either!(self, policy => policy.backlog_since())
-    }
+    /// Since when tasks have waited without a break, or [`Time::NEVER`].
+    fn backlog_since(&self) -> Time;
 
-    pub fn wake(&mut self, now: Time) {
-        either!(self, policy => policy.wake(now))
-    }
+    /// Asks for a tick soon, because something that the policy reads has changed.
+    fn wake(&mut self, now: Time);
 
-    /// `model` has taken the event in.
-    pub fn observe(&mut self, now: Time, event: &Event, signal: Signal, model: &Model) {
-        match self {
-            Self::Spark(policy) => policy.observe(now, signal, &model.settings),
-            Self::Adaptive(policy) => policy.observe(now, event, signal, model),
-        }
-    }
+    /// `model` has already applied `event`, and returned `signal`.
+    fn observe(&mut self, now: Time, event: &Event, signal: Signal, model: &Model);
 
-    pub fn resync(&mut self, now: Time, model: &Model) {
-        either!(self, policy => policy.resync(now, model))
-    }
+    /// Brings the policy in line with a model that a snapshot has just replaced.
+    fn resync(&mut self, now: Time, model: &Model);
 
-    /// Executors of this profile have been granted, and it now has this many that have not registered.
-    pub fn note_granted(&mut self, now: Time, profile: ProfileId, starting: u32) {
-        if let Self::Adaptive(policy) = self {
-            policy.note_granted(now, profile, starting);
-        }
-    }
+    /// Executors of `profile` have been granted, and `starting` of them have not registered.
+    fn note_granted(&mut self, _now: Time, _profile: ProfileId, _starting: u32) {}
 
-    pub fn deadline(&self) -> Time {
-        either!(self, policy => policy.deadline())
-    }
+    /// When the next tick can decide anything.
+    fn deadline(&self) -> Time;
 
     /// Adjusts the targets, and returns the executors that could go, the first to go first.
-    pub fn tick(
-        &mut self,
-        now: Time,
-        model: &Model,
-        can_migrate: bool,
-        others_wait: bool,
-    ) -> Vec<ExecutorId> {
-        match self {
-            Self::Spark(policy) => policy.tick(now, model),
-            Self::Adaptive(policy) => policy.tick(now, model, can_migrate, others_wait),
-        }
-    }
+    /// `can_migrate` says whether shuffle files can move, and `others_wait` whether other applications lack executors.
+    fn tick(&mut self, now: Time, model: &Model, can_migrate: bool, others_wait: bool) -> Vec<ExecutorId>;
 
     /// When the executor could go, if nothing changes.
-    pub fn timeout_of(&self, executor: &Executor, model: &Model, can_migrate: bool) -> Time {
-        match self {
-            Self::Spark(_) => spark::timeout_of(executor, &model.settings),
-            Self::Adaptive(policy) => policy.timeout_of(executor, model, can_migrate),
-        }
-    }
+    fn timeout_of(&self, executor: &Executor, model: &Model, can_migrate: bool) -> Time;
 
     /// How long an executor idles for shuffle files that no job needs, and that have nowhere to go.
-    pub fn shuffle_timeout(&self, model: &Model) -> Millis {
-        match self {
-            Self::Adaptive(policy) if model.settings.shuffle_timeout == Millis::FOREVER => {
-                policy.shuffle_timeout(model)
-            }
-            _ => model.settings.shuffle_timeout,
-        }
+    fn shuffle_timeout(&self, model: &Model) -> Millis {
+        model.settings.shuffle_timeout
     }
 
-    /// Whether idle executors hand their data over, though the user has not asked for decommissioning.
-    pub fn gathers_data(&self) -> bool {
-        matches!(self, Self::Adaptive(_))
+    /// Whether idle executors migrate their data, though the user has not asked for decommissioning.
+    fn gathers_data(&self) -> bool {
+        false
+    }
+
+    /// What a later run could use of this one, or `None` if nothing was measured.
+    fn run_history(&self) -> Option<RunHistory> {
+        None
+    }
+}
+
+impl Clone for Box<dyn Policy> {
+    fn clone(&self) -> Self {
+        self.clone_box()
+    }
+}
+
+/// The policy that `settings` name, or else the tenant's. `earlier` is the application's last run.
+pub fn new(
+    now: Time,
+    tenants_kind: PolicyKind,
+    settings: &Settings,
+    earlier: Option<&RunHistory>,
+) -> Box<dyn Policy> {
+    match settings.policy.unwrap_or(tenants_kind) {
+        // A fixed count leaves nothing to adapt.
+        PolicyKind::Adaptive if settings.dynamic => {
+            Box::new(AdaptivePolicy::new(now, settings, earlier.cloned().unwrap_or_default()))
+        }
+        _ => Box::new(SparkPolicy::new(now, settings)),
     }
 }
 

@@ -5,9 +5,10 @@
 
 use std::collections::BTreeMap;
 
+use super::Policy;
 use crate::conf::Settings;
 use crate::ids::{ExecutorId, ProfileId};
-use crate::model::{Executor, Model, Signal, Status};
+use crate::model::{Event, Executor, Model, Signal, Status};
 use crate::time::{Millis, Time};
 
 pub(super) const TICK: Millis = Millis(100);
@@ -27,6 +28,8 @@ pub struct SparkPolicy {
     /// When the first event since the last tick came.
     changed_at: Time,
     ramps: BTreeMap<ProfileId, Ramp>,
+    /// Some step may be above 1. Otherwise an event need not visit the ramps to reset them.
+    has_ramped: bool,
     /// Targets stay at their initial value until a stage comes or an executor times out.
     initializing: bool,
     /// When targets may next rise. One timer serves all profiles.
@@ -36,79 +39,50 @@ pub struct SparkPolicy {
     idle_check_at: Time,
 }
 
-impl SparkPolicy {
-    pub fn new(now: Time, settings: &Settings) -> Self {
-        Self {
-            origin: now,
-            next_tick: now,
-            changed_at: Time::NEVER,
-            ramps: BTreeMap::from([(ProfileId::DEFAULT, Ramp { target: settings.initial, step: 1 })]),
-            initializing: true,
-            add_at: Time::NEVER,
-            backlog_since: Time::NEVER,
-            idle_check_at: Time::NEVER,
-        }
+impl Policy for SparkPolicy {
+    fn clone_box(&self) -> Box<dyn Policy> {
+        Box::new(self.clone())
     }
 
-    /// For an application that is already under way, and so is past wanting its initial executors.
-    pub fn resumed(now: Time, settings: &Settings) -> Self {
+    fn resume(&mut self, now: Time, settings: &Settings) {
         let settings = Settings { initial: settings.min, ..settings.clone() };
-        Self { initializing: false, ..Self::new(now, &settings) }
+        *self = Self { initializing: false, ..Self::new(now, &settings) };
     }
 
-    pub fn target(&self, profile: ProfileId) -> u32 {
+    fn target(&self, profile: ProfileId) -> u32 {
         self.ramps.get(&profile).map_or(0, |ramp| ramp.target)
     }
 
-    /// Since when tasks have waited without a break.
-    pub fn backlog_since(&self) -> Time {
+    fn backlog_since(&self) -> Time {
         self.backlog_since
     }
 
-    /// Asks for a tick soon, because something that the policy reads has changed.
-    pub fn wake(&mut self, now: Time) {
+    fn wake(&mut self, now: Time) {
         self.changed_at = self.changed_at.min(now);
     }
 
-    pub fn observe(&mut self, now: Time, signal: Signal, settings: &Settings) {
+    fn observe(&mut self, now: Time, _event: &Event, signal: Signal, model: &Model) {
         self.wake(now);
-        match signal {
-            Signal::None => {}
-            Signal::Submitted(profile) => {
-                self.initializing = false;
-                self.ramps.entry(profile).or_insert(Ramp { target: settings.initial, step: 1 });
-                self.observe(now, Signal::Backlogged, settings);
-            }
-            Signal::Backlogged if self.add_at == Time::NEVER => {
-                (self.add_at, self.backlog_since) = (now + settings.backlog_timeout, now)
-            }
-            Signal::Backlogged => {}
-            Signal::Drained => {
-                (self.add_at, self.backlog_since) = (Time::NEVER, Time::NEVER);
-                self.ramps.values_mut().for_each(|ramp| ramp.step = 1);
-            }
-        }
+        self.follow(now, signal, &model.settings);
     }
 
-    /// Brings the timers in line with a model that a snapshot has just replaced.
-    pub fn resync(&mut self, now: Time, model: &Model) {
+    fn resync(&mut self, now: Time, model: &Model) {
+        self.wake(now);
         for stage in model.demand.stages() {
-            self.observe(now, Signal::Submitted(stage.profile), &model.settings);
+            self.follow(now, Signal::Submitted(stage.profile), &model.settings);
         }
         let signal = if model.demand.has_pending() { Signal::Backlogged } else { Signal::Drained };
-        self.observe(now, signal, &model.settings);
+        self.follow(now, signal, &model.settings);
     }
 
-    /// The next tick that can decide anything.
-    pub fn deadline(&self) -> Time {
+    fn deadline(&self) -> Time {
         // A timer that an earlier tick found due stays due, but raises nothing until something else changes.
         let add_at = if self.add_at + TICK > self.next_tick { self.add_at } else { Time::NEVER };
         let due = self.changed_at.min(add_at).min(self.idle_check_at).max(self.next_tick);
         self.origin + Millis((due - self.origin).0.div_ceil(TICK.0).saturating_mul(TICK.0))
     }
 
-    /// Adjusts the targets, and returns the executors that are past their timeout, in Spark's order.
-    pub fn tick(&mut self, now: Time, model: &Model) -> Vec<ExecutorId> {
+    fn tick(&mut self, now: Time, model: &Model, _can_migrate: bool, _others_wait: bool) -> Vec<ExecutorId> {
         self.next_tick = self.origin + Millis((now - self.origin).0 / TICK.0 * TICK.0) + TICK;
         self.changed_at = Time::NEVER;
         if self.initializing {
@@ -119,6 +93,49 @@ impl SparkPolicy {
         }
         self.adjust_targets(now, model);
         self.overdue(now, model)
+    }
+
+    fn timeout_of(&self, executor: &Executor, model: &Model, _can_migrate: bool) -> Time {
+        timeout_of(executor, &model.settings)
+    }
+}
+
+impl SparkPolicy {
+    pub fn new(now: Time, settings: &Settings) -> Self {
+        Self {
+            origin: now,
+            next_tick: now,
+            changed_at: Time::NEVER,
+            ramps: BTreeMap::from([(ProfileId::DEFAULT, Ramp { target: settings.initial, step: 1 })]),
+            has_ramped: false,
+            initializing: true,
+            add_at: Time::NEVER,
+            backlog_since: Time::NEVER,
+            idle_check_at: Time::NEVER,
+        }
+    }
+
+    fn follow(&mut self, now: Time, signal: Signal, settings: &Settings) {
+        match signal {
+            Signal::None => {}
+            Signal::Submitted(profile) => {
+                self.initializing = false;
+                self.ramps.entry(profile).or_insert(Ramp { target: settings.initial, step: 1 });
+                self.follow(now, Signal::Backlogged, settings);
+            }
+            Signal::Backlogged if self.add_at == Time::NEVER => {
+                self.add_at = now + settings.backlog_timeout;
+                self.backlog_since = now;
+            }
+            Signal::Backlogged => {}
+            Signal::Drained => {
+                self.add_at = Time::NEVER;
+                self.backlog_since = Time::NEVER;
+                if std::mem::take(&mut self.has_ramped) {
+                    self.ramps.values_mut().for_each(|ramp| ramp.step = 1);
+                }
+            }
+        }
     }
 
     /// How many executors of `profile` must stay, however long they have been idle.
@@ -140,6 +157,7 @@ impl SparkPolicy {
                     ramp.target = from.saturating_add(ramp.step).min(need).min(max).max(min);
                 }
                 ramp.step = if ramp.target - old == ramp.step { ramp.step.saturating_mul(2) } else { 1 };
+                self.has_ramped |= ramp.step > 1;
                 rose |= ramp.target > old;
             }
         }
@@ -171,12 +189,17 @@ pub fn timed_out(now: Time, model: &Model) -> (Vec<ExecutorId>, Time) {
             timeout => next = next.min(timeout),
         }
     }
-    // Spark sorts ids as strings: 10 goes before 2.
-    overdue.sort_by_cached_key(ExecutorId::to_string);
+    overdue.sort_by_cached_key(|&id| text_order(id));
     (overdue, next)
 }
 
-pub fn timeout_of(executor: &Executor, settings: &Settings) -> Time {
+/// Spark sorts ids as strings, so 10 goes before 2. Padding each with zeros to ten digits gives the same order.
+fn text_order(id: ExecutorId) -> (u64, u32) {
+    let digits = id.0.checked_ilog10().unwrap_or(0) + 1;
+    (u64::from(id.0) * 10u64.pow(10 - digits), digits)
+}
+
+fn timeout_of(executor: &Executor, settings: &Settings) -> Time {
     if executor.status != Status::Active || executor.running > 0 || executor.pinned {
         return Time::NEVER;
     }
@@ -206,4 +229,16 @@ pub(super) fn need(model: &Model, profile: ProfileId) -> u32 {
         need = need.max(model.executors.count(profile).total().saturating_add(more));
     }
     need
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn executors_are_ordered_as_their_ids_are_spelled() {
+        let mut ids = [2, 10, 0, 100, 1, 19, 199, 20, u32::MAX, 429, 1_000_000_000].map(ExecutorId);
+        ids.sort_by_key(|&id| text_order(id));
+        assert!(ids.is_sorted_by_key(ExecutorId::to_string), "{ids:?}");
+    }
 }

@@ -13,7 +13,7 @@ use translate::Translator;
 use crate::conf::{ConfError, Profile, Settings, SparkConf};
 use crate::ids::{ExecutorId, ProfileId};
 use crate::model::{Event, Model, Stage, Status};
-use crate::policy::{self, SparkPolicy};
+use crate::policy::{self, Policy, SparkPolicy};
 use crate::time::{Millis, Time};
 
 /// Why a line of a trace cannot be used.
@@ -103,7 +103,7 @@ impl Trace {
 
     fn apply(&mut self, now: Time, event: &Event) {
         let signal = self.model.apply(now, event);
-        self.policy.observe(now, signal, &self.model.settings);
+        self.policy.observe(now, event, signal, &self.model);
     }
 
     fn tick_before(&mut self, end: Time) {
@@ -118,7 +118,7 @@ impl Trace {
             while let Some((_, executor)) = self.leaving.pop_front_if(|(removal, _)| *removal <= now) {
                 self.apply(now, &Event::ExecutorRemoved(executor));
             }
-            let overdue = self.policy.tick(now, &self.model);
+            let overdue = self.policy.tick(now, &self.model, false, false);
             self.print_targets(now);
             self.release(now, overdue);
         }
