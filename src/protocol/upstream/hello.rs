@@ -63,7 +63,7 @@ pub fn consultation(request: proto::ConsultRequest) -> Registration {
 }
 
 fn conf(all: BTreeMap<String, String>) -> SparkConf {
-    all.into_iter().filter(|(key, _)| SparkConf::is_relevant(key)).collect()
+    apportion_engine::conf::without_secrets(all)
 }
 
 /// A new attempt is a new application, even if it has kept the token.

@@ -1,6 +1,8 @@
 //! An application's Spark configuration, read as Spark reads it.
 
 mod ceilings;
+mod keys;
+mod limits;
 mod profile;
 mod settings;
 
@@ -9,6 +11,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use ceilings::Ceilings;
+pub use keys::without_secrets;
+pub use limits::check_new;
 pub use profile::{Profile, ProfileRequest, driver_shape};
 pub use settings::{Migration, PolicyKind, Settings};
 
@@ -20,6 +24,8 @@ use crate::units;
 pub enum ConfError {
     #[error("{key} is {value:?}: {problem}")]
     Value { key: String, value: String, problem: String },
+    #[error("{key} cannot be used: {problem}")]
+    Limit { key: String, problem: String },
     #[error("{key} ({value}) must not be above spark.dynamicAllocation.maxExecutors ({max})")]
     AboveMax { key: &'static str, value: u32, max: u32 },
     #[error("a task does not fit an executor: {task_key} is {task}, but {executor_key} is {executor}")]
@@ -32,6 +38,12 @@ pub enum ConfError {
          spark.storage.decommission.shuffleBlocks.enabled to true"
     )]
     ShufflesUnprotected,
+}
+
+impl ConfError {
+    fn limit(key: &str, problem: String) -> Self {
+        Self::Limit { key: key.to_owned(), problem }
+    }
 }
 
 /// `spark.*` keys and their values.
@@ -47,17 +59,9 @@ impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for SparkConf {
 impl SparkConf {
     /// Takes a place in the queue to a driver on the cluster. Spark redacts it, by its name.
     pub const TICKET: &str = "spark.apportion.ticket.secret";
-    /// The ways to name a queue of YARN, YuniKorn, Kueue or Volcano.
-    const QUEUES: [&str; 5] = [
-        "spark.yarn.queue",
-        "spark.kubernetes.driver.label.queue",
-        "spark.kubernetes.driver.annotation.yunikorn.apache.org/queue",
-        "spark.kubernetes.driver.label.kueue.x-k8s.io/queue-name",
-        "spark.kubernetes.driver.annotation.scheduling.volcano.sh/queue-name",
-    ];
 
     pub fn queue(&self) -> Option<&str> {
-        Self::QUEUES.iter().find_map(|key| self.get(key))
+        keys::QUEUES.iter().find_map(|key| self.get(key))
     }
 
     pub fn asks_to_be_observed(&self) -> Result<bool, ConfError> {
@@ -69,39 +73,12 @@ impl SparkConf {
         Ok(self.read("spark.apportion.mode", parse)?.unwrap_or(false))
     }
 
-    /// Whether `key` bears on allocation. Other keys may hold secrets, so they are neither sent nor stored.
+    /// Whether a driver's agent needs `key`: the coordinator reads it, or it is one of the agent's own.
+    /// Other keys may hold secrets, so they are not sent.
     pub fn is_relevant(key: &str) -> bool {
-        const PREFIXES: [&str; 24] = [
-            "spark.apportion.",
-            "spark.cores.max",
-            "spark.decommission.",
-            "spark.driver.cores",
-            "spark.driver.memory",
-            "spark.driver.minMemoryOverhead",
-            "spark.dynamicAllocation.",
-            "spark.executor.cores",
-            "spark.executor.instances",
-            "spark.executor.memory",
-            "spark.executor.minMemoryOverhead",
-            "spark.executor.pyspark.memory",
-            "spark.executor.resource.",
-            "spark.kubernetes.container.image",
-            "spark.kubernetes.executor.container.image",
-            "spark.kubernetes.memoryOverheadFactor",
-            "spark.kubernetes.namespace",
-            "spark.kubernetes.submitInDriver",
-            "spark.memory.offHeap.",
-            "spark.shuffle.manager",
-            "spark.shuffle.service.",
-            "spark.storage.decommission.",
-            "spark.submit.deployMode",
-            "spark.task.",
-        ];
         // The first does not exist, but someone will put their token in it.
-        !["spark.apportion.token", Self::TICKET].contains(&key)
-            && (key == "spark.master"
-                || Self::QUEUES.contains(&key)
-                || PREFIXES.iter().any(|prefix| key.starts_with(prefix)))
+        let is_secret = ["spark.apportion.token", Self::TICKET].contains(&key);
+        keys::is_read(key) || (key.starts_with("spark.apportion.") && !is_secret)
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {

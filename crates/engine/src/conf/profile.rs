@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::{ConfError, SparkConf};
+use super::{ConfError, SparkConf, limits};
 use crate::resources::{Cores, Shape};
 
 const CORES: &str = "spark.executor.cores";
 const CPUS: &str = "spark.task.cpus";
-const EXECUTOR_RESOURCE: &str = "spark.executor.resource.";
-const TASK_RESOURCE: &str = "spark.task.resource.";
+pub(super) const EXECUTOR_RESOURCE: &str = "spark.executor.resource.";
+pub(super) const TASK_RESOURCE: &str = "spark.task.resource.";
 
 /// Spark keeps nine decimals of a task's cpus.
 const CPU_SCALE: f64 = 1e9;
@@ -36,7 +36,7 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// The profile that the configuration itself describes.
+    /// The profile that the configuration itself describes. [`check_new`](super::check_new) checks its size.
     pub fn default_of(conf: &SparkConf) -> Result<Self, ConfError> {
         let mut request = ProfileRequest::default();
         for name in conf.resource_names(EXECUTOR_RESOURCE) {
@@ -47,10 +47,18 @@ impl Profile {
             let amount = conf.decimal(&amount_key(TASK_RESOURCE, name))?;
             request.task.extend(amount.filter(|&n| n > 0.0).map(|n| (name.to_owned(), n)));
         }
-        Self::resolve(conf, request)
+        Self::fill_gaps(conf, request)
     }
 
+    /// A profile that the application has built. One that no real executor could have is refused.
     pub fn resolve(conf: &SparkConf, request: ProfileRequest) -> Result<Self, ConfError> {
+        limits::check_request(&request)?;
+        let profile = Self::fill_gaps(conf, request)?;
+        limits::check_profile(&profile)?;
+        Ok(profile)
+    }
+
+    fn fill_gaps(conf: &SparkConf, request: ProfileRequest) -> Result<Self, ConfError> {
         let ProfileRequest { mut executor, mut task } = request;
         let cores = executor.remove("cores").or(conf.count(CORES, 1)?).unwrap_or(1);
         let cpus = task.remove("cpus").or(conf.decimal(CPUS)?).unwrap_or(1.0);
@@ -86,14 +94,18 @@ pub fn driver_shape(conf: &SparkConf) -> Result<Option<Shape>, ConfError> {
     if conf.get("spark.submit.deployMode") != Some("cluster") && !is_in_pod {
         return Ok(None);
     }
-    let heap = conf.mib("spark.driver.memory", "m")?.unwrap_or(1024);
+    let heap = driver_heap(conf)?;
     let overhead = conf.mib("spark.driver.memoryOverhead", "m")?;
     let overhead = overhead.map_or_else(|| default_overhead(conf, "driver", heap), Ok)?;
     let cores = conf.count("spark.driver.cores", 1)?.unwrap_or(1);
     Ok(Some(Shape { cores: Cores::whole(cores), memory_mib: heap + overhead, ..Shape::default() }))
 }
 
-fn amount_key(prefix: &str, name: &str) -> String {
+pub(super) fn driver_heap(conf: &SparkConf) -> Result<u64, ConfError> {
+    Ok(conf.mib("spark.driver.memory", "m")?.unwrap_or(1024))
+}
+
+pub(super) fn amount_key(prefix: &str, name: &str) -> String {
     format!("{prefix}{name}.amount")
 }
 
@@ -128,7 +140,7 @@ fn memory(conf: &SparkConf, request: &mut BTreeMap<String, u32>) -> Result<(u64,
 
 fn default_overhead(conf: &SparkConf, role: &str, heap: u64) -> Result<u64, ConfError> {
     let factor_key = format!("spark.{role}.memoryOverheadFactor");
-    // On Kubernetes, Spark leaves more room beside the heap for Python and R.
+    // On Kubernetes, Spark leaves more memory beside the heap for Python and R.
     let on_kubernetes = conf.get("spark.master").is_some_and(|master| master.starts_with("k8s"));
     let kubernetes_factor = conf.decimal("spark.kubernetes.memoryOverheadFactor")?.filter(|_| on_kubernetes);
     let factor = conf.decimal(&factor_key)?.or(kubernetes_factor).unwrap_or(0.1);

@@ -1,5 +1,6 @@
 //! The settings that say how many executors an application wants, and for how long.
 
+use super::keys::FALLBACK_STORAGE;
 use super::{ConfError, SparkConf};
 use crate::time::Millis;
 
@@ -23,7 +24,7 @@ pub enum PolicyKind {
     Adaptive,
 }
 
-/// What an executor can hand over to its peers before it leaves.
+/// What an executor can migrate to its peers before it leaves.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Migration {
     pub shuffle: bool,
@@ -50,7 +51,7 @@ pub struct Settings {
     pub shuffle_service: bool,
     /// The shuffle service also serves cached blocks that are on disk.
     pub service_serves_cache: bool,
-    /// The user has asked for executors to hand their data over whenever they leave.
+    /// The user has asked for executors to migrate their data whenever they leave.
     pub decommission: bool,
     /// Among its tenant's applications, the highest is served first.
     pub priority: i32,
@@ -182,8 +183,7 @@ impl Migration {
         Ok(Self {
             shuffle,
             cache: on && conf.flag("spark.storage.decommission.rddBlocks.enabled", true)?,
-            fallback_storage: shuffle
-                && conf.get("spark.storage.decommission.fallbackStorage.path").is_some(),
+            fallback_storage: shuffle && conf.get(FALLBACK_STORAGE).is_some(),
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Engine;
 use crate::application::{Application, Link, Parsed};
-use crate::conf::{Profile, ProfileRequest};
+use crate::conf::{self, Profile, ProfileRequest};
 use crate::ids::{AppId, ProfileId};
 use crate::output::{Message, Record};
 use crate::reasons::{EndReason, Refusal, Warning};
@@ -54,6 +54,7 @@ impl Engine {
         if self.by_token.get(&registration.token).is_some_and(|&count| count >= limit) {
             return Err(Refusal::TooManyForToken(limit));
         }
+        conf::check_new(&registration.conf)?;
         let parsed = Parsed::new(&registration)?;
         if registration.mode == Mode::Managed && !self.options.launches {
             return Err(Refusal::NoAdapter);

@@ -5,6 +5,7 @@ mod adaptive;
 mod administration;
 mod admission;
 mod attached;
+mod bounds;
 mod caps;
 mod data;
 mod demand;
