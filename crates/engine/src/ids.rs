@@ -53,7 +53,7 @@ impl ProfileId {
 }
 
 /// One attempt of a stage.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 pub struct StageAttempt {
     pub stage: StageId,
     #[serde(default)]

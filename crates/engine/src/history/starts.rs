@@ -1,6 +1,6 @@
 //! How long an application's executors take to start.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use crate::ids::ProfileId;
 use crate::time::Time;
@@ -59,6 +59,8 @@ impl UnderWay {
 #[derive(Clone, Debug, Default)]
 pub struct StartTimes {
     under_way: BTreeMap<ProfileId, UnderWay>,
+    /// When the oldest executor of each profile in `under_way` was granted.
+    oldest: BTreeSet<(Time, ProfileId)>,
     /// A moving average, in milliseconds.
     average: Option<f64>,
     /// The average of an earlier run.
@@ -77,14 +79,30 @@ impl StartTimes {
 
     /// At least one executor has just been granted, and `starting` have not registered.
     pub fn note_granted(&mut self, now: Time, profile: ProfileId, starting: u32) {
-        let under_way = self.under_way.entry(profile).or_default();
-        // Any beyond the count have failed or been cancelled.
-        under_way.truncate(starting.saturating_sub(1));
-        under_way.push(now, starting - under_way.count);
+        self.under_way.entry(profile).or_default();
+        self.change(profile, |under_way| {
+            // Any beyond the count have failed or been cancelled.
+            under_way.truncate(starting.saturating_sub(1));
+            under_way.push(now, starting - under_way.count);
+        });
+    }
+
+    /// Does nothing to a profile that has never been granted an executor.
+    fn change<T>(&mut self, profile: ProfileId, change: impl FnOnce(&mut UnderWay) -> T) -> Option<T> {
+        let under_way = self.under_way.get_mut(&profile)?;
+        let before = under_way.oldest();
+        let result = change(under_way);
+        if before != under_way.oldest() {
+            if let Some(granted) = before {
+                self.oldest.remove(&(granted, profile));
+            }
+            self.oldest.extend(under_way.oldest().map(|granted| (granted, profile)));
+        }
+        Some(result)
     }
 
     pub fn note_arrival(&mut self, now: Time, profile: ProfileId) {
-        if let Some(granted) = self.under_way.get_mut(&profile).and_then(UnderWay::pop) {
+        if let Some(granted) = self.change(profile, UnderWay::pop).flatten() {
             let took = (now - granted).0 as f64;
             self.average = Some(self.average.map_or(took, |average| 0.8 * average + 0.2 * took));
         }
@@ -92,15 +110,14 @@ impl StartTimes {
 
     /// How many executors are under way. Any beyond `missing` have been cancelled, and are forgotten.
     pub fn starting(&mut self, profile: ProfileId, missing: u32) -> u32 {
-        let Some(under_way) = self.under_way.get_mut(&profile) else { return 0 };
-        under_way.truncate(missing);
-        under_way.count
+        self.change(profile, |under_way| under_way.truncate(missing));
+        self.under_way.get(&profile).map_or(0, |under_way| under_way.count)
     }
 
     /// The milliseconds that a start is expected to take. Until one has ended, at least as long as any has taken so far.
     pub fn latency(&self, now: Time) -> f64 {
         let millis = self.average.unwrap_or_else(|| {
-            let oldest = self.under_way.values().filter_map(UnderWay::oldest).min().unwrap_or(now);
+            let oldest = self.oldest.first().map_or(now, |&(granted, _)| granted);
             self.earlier.unwrap_or(GUESS_MILLIS).max((now - oldest).0 as f64)
         });
         millis.max(LEAST_MILLIS)

@@ -1,12 +1,12 @@
 //! Stages and tasks: the work that waits and the work that runs.
 
-use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 
-use fixedbitset::FixedBitSet;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::event::{Outcome, Stage, StageState, Task};
+use super::pending::PendingTasks;
 use crate::ids::{ExecutorId, ProfileId, StageAttempt, TaskId};
 
 /// The tasks of one resource profile.
@@ -21,41 +21,9 @@ pub struct Load {
 #[derive(Clone, Debug)]
 struct OpenStage {
     spec: Stage,
-    /// Indexes that are not pending. Grows with the highest one, so a stage that waits costs nothing.
-    started: FixedBitSet,
-    pending: u32,
-    pending_copies: HashSet<u32>,
+    pending: PendingTasks,
+    pending_copies: BTreeSet<u32>,
     unschedulable: bool,
-}
-
-impl OpenStage {
-    fn new(spec: Stage) -> Self {
-        let (started, pending_copies) = Default::default();
-        Self { spec, started, pending: spec.tasks, pending_copies, unschedulable: false }
-    }
-
-    /// Says whether the task was pending.
-    fn start(&mut self, index: u32) -> bool {
-        if index >= self.spec.tasks {
-            return false;
-        }
-        if index as usize >= self.started.len() {
-            self.started.grow((index as usize + 1).next_power_of_two().min(self.spec.tasks as usize));
-        }
-        let was_pending = !self.started.put(index as usize);
-        self.pending -= u32::from(was_pending);
-        was_pending
-    }
-
-    /// Says whether the task had started.
-    fn requeue(&mut self, index: u32) -> bool {
-        let had_started = self.started.contains(index as usize);
-        if had_started {
-            self.started.remove(index as usize);
-            self.pending += 1;
-        }
-        had_started
-    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -72,11 +40,17 @@ pub struct Demand {
     loads: BTreeMap<ProfileId, Load>,
     /// Tasks start in the order of their ids, so a start below this one is a repeat, or older than a snapshot.
     next_task: TaskId,
-    barrier_stages: usize,
+    /// The open barrier stages, with their numbers of tasks.
+    barriers: BTreeMap<ProfileId, BTreeSet<(u32, StageAttempt)>>,
     /// The sums of the same fields of `loads`.
     pending: u64,
     pending_copies: u64,
     open_tasks: u64,
+    /// The sum of the stages' [`PendingTasks::ranges`].
+    pending_ranges: usize,
+    /// The most entries that `stages` and `running` have had. Their tables do not shrink.
+    most_stages: usize,
+    most_running: usize,
 }
 
 impl Demand {
@@ -94,10 +68,10 @@ impl Demand {
 
     /// See [`Model::footprint`](super::Model::footprint).
     pub(super) fn footprint(&self) -> usize {
-        self.stages.capacity() * 320
-            + self.running.capacity() * 24
-            + self.pending_copies as usize * 64
-            + self.open_tasks as usize / 8
+        self.most_stages * 512
+            + self.most_running * 40
+            + self.pending_copies as usize * 16
+            + self.pending_ranges * 24
     }
 
     pub fn stages(&self) -> impl ExactSizeIterator<Item = &Stage> {
@@ -105,12 +79,16 @@ impl Demand {
     }
 
     pub fn pending_by_stage(&self) -> impl Iterator<Item = (&Stage, u32)> {
-        self.stages.values().map(|stage| (&stage.spec, stage.pending))
+        self.stages.values().map(|stage| (&stage.spec, stage.pending.count()))
     }
 
     /// All tasks of the open stages, whatever their state.
     pub fn open_tasks(&self) -> u64 {
         self.open_tasks
+    }
+
+    pub(super) fn pending_ranges(&self) -> usize {
+        self.pending_ranges
     }
 
     /// The tasks that are known one by one.
@@ -120,10 +98,7 @@ impl Demand {
 
     /// The slots that the largest open barrier stage of `profile` needs.
     pub fn barrier_slots(&self, profile: ProfileId) -> u32 {
-        if self.barrier_stages == 0 {
-            return 0;
-        }
-        self.stages().filter(|s| s.barrier && s.profile == profile).map(|s| s.tasks).max().unwrap_or(0)
+        self.barriers.get(&profile).and_then(BTreeSet::last).map_or(0, |&(tasks, _)| tasks)
     }
 
     /// One more than the highest task id seen.
@@ -136,31 +111,39 @@ impl Demand {
     }
 
     pub fn submit(&mut self, spec: Stage) {
-        self.open(OpenStage::new(spec));
+        let pending = PendingTasks::all(spec.tasks);
+        self.open(OpenStage { spec, pending, pending_copies: BTreeSet::new(), unschedulable: false });
     }
 
     fn open(&mut self, stage: OpenStage) {
         let Entry::Vacant(entry) = self.stages.entry(stage.spec.id) else { return };
         let load = self.loads.entry(stage.spec.profile).or_default();
-        load.pending += u64::from(stage.pending);
+        load.pending += u64::from(stage.pending.count());
         load.pending_copies += stage.pending_copies.len() as u64;
         load.unschedulable_stages += u32::from(stage.unschedulable);
-        self.barrier_stages += usize::from(stage.spec.barrier);
-        self.pending += u64::from(stage.pending);
+        if stage.spec.barrier {
+            self.barriers.entry(stage.spec.profile).or_default().insert((stage.spec.tasks, stage.spec.id));
+        }
+        self.pending_ranges += stage.pending.ranges();
+        self.pending += u64::from(stage.pending.count());
         self.pending_copies += stage.pending_copies.len() as u64;
         self.open_tasks += u64::from(stage.spec.tasks);
         entry.insert(stage);
+        self.most_stages = self.most_stages.max(self.stages.len());
     }
 
-    /// Its running tasks count until they end.
+    /// The stage's running tasks count until they end.
     pub fn complete(&mut self, id: StageAttempt) {
         let Some(stage) = self.stages.remove(&id) else { return };
         let load = self.loads.entry(stage.spec.profile).or_default();
-        load.pending -= u64::from(stage.pending);
+        load.pending -= u64::from(stage.pending.count());
         load.pending_copies -= stage.pending_copies.len() as u64;
         load.unschedulable_stages -= u32::from(stage.unschedulable);
-        self.barrier_stages -= usize::from(stage.spec.barrier);
-        self.pending -= u64::from(stage.pending);
+        if let Some(barriers) = self.barriers.get_mut(&stage.spec.profile) {
+            barriers.remove(&(stage.spec.tasks, id));
+        }
+        self.pending_ranges -= stage.pending.ranges();
+        self.pending -= u64::from(stage.pending.count());
         self.pending_copies -= stage.pending_copies.len() as u64;
         self.open_tasks -= u64::from(stage.spec.tasks);
     }
@@ -197,6 +180,7 @@ impl Demand {
         let stage = self.stages.get_mut(&task.stage);
         let profile = stage.as_ref().map_or_else(fallback, |stage| stage.spec.profile);
         entry.insert(Running { executor: task.executor, profile });
+        self.most_running = self.most_running.max(self.running.len());
 
         let load = self.loads.entry(profile).or_default();
         load.running += 1;
@@ -207,7 +191,9 @@ impl Demand {
                 self.pending_copies -= started;
             }
             Some(stage) => {
-                let started = u64::from(stage.start(task.index));
+                self.pending_ranges -= stage.pending.ranges();
+                let started = u64::from(stage.pending.remove(task.index));
+                self.pending_ranges += stage.pending.ranges();
                 load.pending -= started;
                 self.pending -= started;
             }
@@ -225,14 +211,26 @@ impl Demand {
 
     /// Applies what the end of a task means for the tasks that wait.
     pub fn conclude(&mut self, task: &Task, outcome: Outcome) {
-        let Some((stage, load)) = self.stage_and_load(task.stage) else { return };
-        let runs_again = outcome == Outcome::Resubmitted || (outcome == Outcome::Failed && !task.speculative);
-        if runs_again && stage.requeue(task.index) {
-            load.pending += 1;
-            self.pending += 1;
-        } else if outcome == Outcome::Succeeded && stage.pending_copies.remove(&task.index) {
+        if outcome == Outcome::Resubmitted || (outcome == Outcome::Failed && !task.speculative) {
+            self.requeue(task);
+        } else if outcome == Outcome::Succeeded
+            && self.pending_copies > 0
+            && let Some((stage, load)) = self.stage_and_load(task.stage)
+            && stage.pending_copies.remove(&task.index)
+        {
             load.pending_copies -= 1;
             self.pending_copies -= 1;
+        }
+    }
+
+    fn requeue(&mut self, task: &Task) {
+        let Some((stage, load)) = self.stage_and_load(task.stage) else { return };
+        let ranges_before = stage.pending.ranges();
+        if stage.pending.insert(task.index) {
+            let ranges = stage.pending.ranges();
+            load.pending += 1;
+            self.pending += 1;
+            self.pending_ranges = self.pending_ranges - ranges_before + ranges;
         }
     }
 
@@ -245,17 +243,13 @@ impl Demand {
     ) -> Self {
         let mut demand = Self::default();
         for state in stages {
-            let mut stage = OpenStage::new(state.stage);
             let tasks = state.stage.tasks;
-            stage.started.grow(tasks as usize);
-            stage.started.insert_range(..);
-            for range in state.pending.iter().filter(|range| range.start < range.end.min(tasks)) {
-                stage.started.remove_range(range.start as usize..range.end.min(tasks) as usize);
-            }
-            stage.pending = stage.started.count_zeroes(..) as u32;
-            stage.pending_copies = state.pending_copies.into_iter().filter(|&index| index < tasks).collect();
-            stage.unschedulable = state.unschedulable;
-            demand.open(stage);
+            demand.open(OpenStage {
+                spec: state.stage,
+                pending: PendingTasks::from_ranges(tasks, state.pending),
+                pending_copies: state.pending_copies.into_iter().filter(|&index| index < tasks).collect(),
+                unschedulable: state.unschedulable,
+            });
         }
         for task in running {
             // Not as a copy: one that is listed as pending has not started yet.

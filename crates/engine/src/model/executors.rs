@@ -1,125 +1,16 @@
-//! An application's registered executors, and what each one holds.
+//! An application's registered executors, counted by profile and indexed by the data that they hold.
 
 use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 
-use foldhash::{HashMap, HashSet};
-use smallvec::SmallVec;
+use foldhash::HashMap;
 
-use super::event::Status;
-use crate::ids::{ExecutorId, ProfileId, RddId, ShuffleId, TaskId};
+use super::event::{Block, Status};
+use super::executor::Executor;
+use super::holders::Holders;
+use crate::ids::{ExecutorId, ProfileId, RddId, ShuffleId};
 use crate::time::Time;
 use crate::usage::{Activity, ByActivity};
-
-#[derive(Clone, Copy, Debug)]
-struct HeldShuffle {
-    id: ShuffleId,
-    /// Spark's shuffle tracking would know of it too. It misses some.
-    tracked: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct Executor {
-    pub profile: ProfileId,
-    pub host: Box<str>,
-    pub status: Status,
-    pub running: u32,
-    /// The last that it was given. Ids rise with time.
-    pub last_task: Option<TaskId>,
-    /// When it registered or its last task ended.
-    pub idle_since: Time,
-    /// Spark's shuffle tracking would keep it whatever the timeouts say.
-    pub pinned: bool,
-    /// Sorted by id.
-    shuffles: SmallVec<[HeldShuffle; 2]>,
-    /// The partitions of each RDD that would be lost with it. No set is empty.
-    cache: BTreeMap<RddId, HashSet<u32>>,
-    blocks: u32,
-}
-
-impl Executor {
-    pub fn shuffles(&self) -> impl ExactSizeIterator<Item = ShuffleId> {
-        self.shuffles.iter().map(|held| held.id)
-    }
-
-    pub fn cached_rdds(&self) -> impl ExactSizeIterator<Item = RddId> {
-        self.cache.keys().copied()
-    }
-
-    /// A rough measure of how much it would have to hand over.
-    pub fn data(&self) -> usize {
-        self.shuffles.len() + self.blocks as usize
-    }
-
-    pub fn activity(&self) -> Activity {
-        match () {
-            () if self.running > 0 => Activity::Busy,
-            () if self.has_cache() => Activity::HoldsCache,
-            () if !self.shuffles.is_empty() => Activity::HoldsShuffle,
-            () => Activity::Idle,
-        }
-    }
-
-    pub fn has_cache(&self) -> bool {
-        !self.cache.is_empty()
-    }
-
-    pub fn has_tracked_shuffle(&self) -> bool {
-        self.shuffles.iter().any(|held| held.tracked)
-    }
-
-    pub(super) fn start_task(&mut self, task: TaskId) {
-        self.running += 1;
-        self.last_task = self.last_task.max(Some(task));
-    }
-
-    fn position(&self, shuffle: ShuffleId) -> Result<usize, usize> {
-        self.shuffles.binary_search_by_key(&shuffle, |held| held.id)
-    }
-
-    pub(super) fn tracks_any(&self, shuffles: &HashSet<ShuffleId>) -> bool {
-        self.shuffles.iter().any(|held| held.tracked && shuffles.contains(&held.id))
-    }
-
-    pub(super) fn hold_shuffle(&mut self, id: ShuffleId, tracked: bool) {
-        let at = self.position(id).unwrap_or_else(|at| {
-            self.shuffles.insert(at, HeldShuffle { id, tracked: false });
-            at
-        });
-        if tracked && !self.shuffles[at].tracked {
-            self.shuffles[at].tracked = true;
-            self.pinned = true;
-        }
-    }
-
-    pub(super) fn drop_shuffle(&mut self, shuffle: ShuffleId) {
-        if let Ok(at) = self.position(shuffle) {
-            self.shuffles.remove(at);
-            self.pinned &= self.has_tracked_shuffle();
-        }
-    }
-
-    pub(super) fn keep_shuffles(&mut self, keep: impl Fn(ShuffleId) -> bool) {
-        self.shuffles.retain(|held| keep(held.id));
-    }
-
-    pub(super) fn cache_block(&mut self, rdd: RddId, partition: u32) {
-        self.blocks += u32::from(self.cache.entry(rdd).or_default().insert(partition));
-    }
-
-    pub(super) fn drop_block(&mut self, rdd: RddId, partition: u32) {
-        let Some(blocks) = self.cache.get_mut(&rdd) else { return };
-        self.blocks -= u32::from(blocks.remove(&partition));
-        if blocks.is_empty() {
-            self.cache.remove(&rdd);
-        }
-    }
-
-    pub(super) fn keep_rdds(&mut self, keep: impl Fn(RddId) -> bool) {
-        self.cache.retain(|&rdd, _| keep(rdd));
-        self.blocks = self.cache.values().map(|blocks| blocks.len() as u32).sum();
-    }
-}
 
 /// How many executors of one profile have each [`Status`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -158,21 +49,26 @@ impl Headcount {
 
 #[derive(Clone, Debug, Default)]
 pub struct Executors {
-    by_id: HashMap<ExecutorId, Executor>,
+    /// Boxed, because up to half of a hash table is empty.
+    by_id: HashMap<ExecutorId, Box<Executor>>,
     counts: BTreeMap<ProfileId, Headcount>,
-    /// The sum of their [`Executor::data`].
+    shuffle_holders: Holders<ShuffleId>,
+    rdd_holders: Holders<RddId>,
+    /// The sum of [`Executor::data`].
     data: usize,
     host_bytes: usize,
+    /// The most entries that `by_id` has had since it was last shrunk.
+    most: usize,
 }
 
 impl Executors {
     pub fn get(&self, id: ExecutorId) -> Option<&Executor> {
-        self.by_id.get(&id)
+        self.by_id.get(&id).map(Box::as_ref)
     }
 
     /// In no particular order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (ExecutorId, &Executor)> {
-        self.by_id.iter().map(|(&id, executor)| (id, executor))
+        self.by_id.iter().map(|(&id, executor)| (id, executor.as_ref()))
     }
 
     pub fn count(&self, profile: ProfileId) -> Headcount {
@@ -189,7 +85,13 @@ impl Executors {
 
     /// See [`Model::footprint`](super::Model::footprint).
     pub(super) fn footprint(&self) -> usize {
-        self.by_id.capacity() * 160 + self.host_bytes + self.data * 48
+        let ids = self.shuffle_holders.ids().len() + self.rdd_holders.ids().len();
+        self.most * 40
+            + self.by_id.len() * 224
+            + self.host_bytes
+            + self.data * 32
+            + ids * 128
+            + self.rdd_holders.pairs() * 400
     }
 
     pub(super) fn set_host(&mut self, id: ExecutorId, host: String) {
@@ -198,6 +100,7 @@ impl Executors {
         executor.host = host.into();
     }
 
+    /// `change` must leave the executor's shuffles and RDDs alone, unless the caller updates their holders.
     pub(super) fn change(&mut self, id: ExecutorId, change: impl FnOnce(&mut Executor)) {
         if let Some(executor) = self.by_id.get_mut(&id) {
             recount(executor, &mut self.counts, &mut self.data, change);
@@ -212,31 +115,26 @@ impl Executors {
 
     pub(super) fn add(&mut self, now: Time, id: ExecutorId, profile: ProfileId) {
         let Entry::Vacant(entry) = self.by_id.entry(id) else { return };
-        let (status, shuffles, cache) = Default::default();
-        entry.insert(Executor {
-            profile,
-            host: Box::default(),
-            status,
-            running: 0,
-            last_task: None,
-            idle_since: now,
-            pinned: false,
-            shuffles,
-            cache,
-            blocks: 0,
-        });
+        entry.insert(Box::new(Executor::new(now, profile)));
+        self.most = self.most.max(self.by_id.len());
         let count = self.counts.entry(profile).or_default();
         count.active += 1;
         count.activities[Activity::Idle] += 1;
     }
 
     pub(super) fn remove(&mut self, id: ExecutorId) {
-        if let Some(executor) = self.by_id.remove(&id) {
-            let count = self.counts.entry(executor.profile).or_default();
-            *count.of(executor.status) -= 1;
-            count.activities[executor.activity()] -= 1;
-            self.data -= executor.data();
-            self.host_bytes -= executor.host.len();
+        let Some(executor) = self.by_id.remove(&id) else { return };
+        let count = self.counts.entry(executor.profile).or_default();
+        *count.of(executor.status) -= 1;
+        count.activities[executor.activity()] -= 1;
+        self.data -= executor.data();
+        self.host_bytes -= executor.host.len();
+        executor.shuffles().for_each(|shuffle| self.shuffle_holders.remove(shuffle, id));
+        executor.cached_rdds().for_each(|rdd| self.rdd_holders.remove(rdd, id));
+        // Visiting the executors takes as long as the table is large.
+        if self.by_id.len() * 8 < self.most {
+            self.by_id.shrink_to_fit();
+            self.most = self.by_id.len();
         }
     }
 
@@ -247,8 +145,66 @@ impl Executors {
         *count.of(status) += 1;
         executor.status = status;
     }
+
+    /// A shuffle that is newly tracked pins its executor in `round`.
+    pub(super) fn hold_shuffle(&mut self, id: ExecutorId, shuffle: ShuffleId, tracked: bool, round: u32) {
+        let Some(executor) = self.by_id.get_mut(&id) else { return };
+        if executor.tracking_of(shuffle) >= Some(tracked) {
+            return;
+        }
+        if tracked {
+            executor.pinned_in_round = Some(round);
+        }
+        recount(executor, &mut self.counts, &mut self.data, |executor| {
+            executor.hold_shuffle(shuffle, tracked)
+        });
+        self.shuffle_holders.insert(shuffle, id);
+    }
+
+    /// The shuffles that some executor holds.
+    pub(super) fn shuffles(&self) -> impl Iterator<Item = ShuffleId> {
+        self.shuffle_holders.ids()
+    }
+
+    /// If the shuffle pinned its holders, `pinned_in_round` is the round for which they stay pinned.
+    pub(super) fn drop_shuffle(&mut self, shuffle: ShuffleId, pinned_in_round: Option<u32>) {
+        for holder in self.shuffle_holders.take(shuffle) {
+            self.change(holder, |executor| {
+                if pinned_in_round.is_some() && executor.tracking_of(shuffle) == Some(true) {
+                    executor.pinned_in_round = pinned_in_round;
+                }
+                executor.drop_shuffle(shuffle);
+            });
+        }
+    }
+
+    pub(super) fn cache_block(&mut self, block: Block) {
+        if self.by_id.contains_key(&block.executor) {
+            self.change(block.executor, |executor| executor.cache_block(block.rdd, block.partition));
+            self.rdd_holders.insert(block.rdd, block.executor);
+        }
+    }
+
+    pub(super) fn drop_block(&mut self, block: Block) {
+        self.change(block.executor, |executor| executor.drop_block(block.rdd, block.partition));
+        if self.get(block.executor).is_some_and(|executor| !executor.caches(block.rdd)) {
+            self.rdd_holders.remove(block.rdd, block.executor);
+        }
+    }
+
+    pub(super) fn drop_rdd(&mut self, rdd: RddId) {
+        for holder in self.rdd_holders.take(rdd) {
+            self.change(holder, |executor| executor.drop_rdd(rdd));
+        }
+    }
+
+    pub(super) fn drop_all_rdds(&mut self) {
+        let rdds: Vec<_> = self.rdd_holders.ids().collect();
+        rdds.into_iter().for_each(|rdd| self.drop_rdd(rdd));
+    }
 }
 
+/// Applies `change`, and keeps the totals true.
 fn recount(
     executor: &mut Executor,
     counts: &mut BTreeMap<ProfileId, Headcount>,

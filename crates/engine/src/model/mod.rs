@@ -1,11 +1,17 @@
 //! What is known of one application. Every policy reads this one model.
+//!
+//! A driver may say anything, so an event or a snapshot costs time in proportion to its own size (times a logarithm),
+//! plus that of removing what earlier ones added. None visits every executor, stage or profile that it does not name.
 
 mod demand;
 mod event;
+mod executor;
 mod executors;
+mod holders;
 mod jobs;
+mod pending;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::{HashMap, HashSet};
 
@@ -13,7 +19,8 @@ pub use demand::{Demand, Load};
 pub use event::{
     Block, Event, ExecutorState, Job, Outcome, ShuffleStage, Snapshot, Stage, StageState, Status, Task,
 };
-pub use executors::{Executor, Executors, Headcount};
+pub use executor::Executor;
+pub use executors::{Executors, Headcount};
 pub use jobs::Jobs;
 
 use crate::conf::{Profile, Settings};
@@ -39,29 +46,62 @@ pub struct Model {
     pub demand: Demand,
     pub executors: Executors,
     pub jobs: Jobs,
-    checkpoints: HashSet<RddId>,
-    waiting_gangs: Vec<(ProfileId, u32)>,
+    checkpoints: BTreeSet<RddId>,
+    /// The slots that barrier stages wait for, before Spark will submit them.
+    waiting_gangs: BTreeSet<(ProfileId, u32)>,
+    /// Counts the ends of jobs and the snapshots. See [`Self::is_pinned`].
+    round: u32,
     /// How many tasks have succeeded, which shows that executors do work.
     pub successes: u64,
 }
 
 impl Model {
     pub fn new(settings: Settings, default_profile: Profile) -> Self {
-        let profiles = BTreeMap::from([(ProfileId::DEFAULT, default_profile)]);
-        let (demand, executors, jobs, checkpoints, waiting_gangs) = Default::default();
-        Self { settings, profiles, demand, executors, jobs, checkpoints, waiting_gangs, successes: 0 }
+        Self {
+            settings,
+            profiles: BTreeMap::from([(ProfileId::DEFAULT, default_profile)]),
+            demand: Demand::default(),
+            executors: Executors::default(),
+            jobs: Jobs::default(),
+            checkpoints: BTreeSet::new(),
+            waiting_gangs: BTreeSet::new(),
+            round: 0,
+            successes: 0,
+        }
     }
 
     pub fn holds_checkpoint(&self, executor: &Executor) -> bool {
-        executor.cached_rdds().any(|rdd| self.checkpoints.contains(&rdd))
+        self.has_checkpoints() && executor.cached_rdds().any(|rdd| self.checkpoints.contains(&rdd))
     }
 
-    /// The first limit that it has passed. They are far above real use, and keep one driver from costing the others.
+    /// Whether Spark's shuffle tracking would keep the executor, whatever the timeouts say.
+    ///
+    /// Spark pins an executor that holds a shuffle of a running job, and unpins executors only when a job ends. So one
+    /// that has been given a shuffle, or has lost the one that pinned it, also stays pinned for the rest of the round.
+    pub fn is_pinned(&self, executor: &Executor) -> bool {
+        if !executor.has_tracked_shuffle() {
+            return false;
+        }
+        if executor.pinned_in_round == Some(self.round) {
+            return true;
+        }
+        // Either list may be very long, so this goes through the shorter.
+        let tracks = |shuffle| executor.tracking_of(shuffle) == Some(true);
+        let mut pinning = self.jobs.pinning_shuffles();
+        if pinning.size_hint().0 < executor.shuffles().len() {
+            pinning.any(tracks)
+        } else {
+            executor.shuffles().any(|shuffle| self.jobs.pins(shuffle) && tracks(shuffle))
+        }
+    }
+
+    /// The first limit that the application has passed, in constant time. The limits are far above real use.
     pub fn passed_limit(&self) -> Option<(&'static str, u64)> {
         let limits = [
             ("resource profiles", self.profiles.len(), 1_000),
             ("executors", self.executors.iter().len(), 200_000),
             ("open stages", self.demand.stages().len() + self.waiting_gangs.len(), 100_000),
+            ("separate ranges of pending tasks", self.demand.pending_ranges(), 3_000_000),
             ("running and speculative tasks", self.demand.tracked_tasks(), 2_000_000),
             ("running jobs, SQL executions and shuffles of theirs", self.jobs.size(), 1_000_000),
             ("checkpointed RDDs", self.checkpoints.len(), 1_000_000),
@@ -76,11 +116,11 @@ impl Model {
     /// Roughly how many bytes the application's reports keep in use, here and in its policy and its pools.
     /// It errs on the high side, and takes constant time.
     pub fn footprint(&self) -> usize {
-        self.profiles.len() * 2048
+        self.profiles.len() * 4096
             + self.demand.footprint()
             + self.executors.footprint()
-            + self.jobs.size() * 128
-            + (self.checkpoints.capacity() + self.waiting_gangs.capacity()) * 8
+            + self.jobs.footprint()
+            + (self.checkpoints.len() + self.waiting_gangs.len()) * 24
     }
 
     pub fn has_checkpoints(&self) -> bool {
@@ -89,13 +129,14 @@ impl Model {
 
     /// Whether losing the executor would lose work. `needed` is [`Jobs::needed_shuffles`].
     pub fn holds_needed(&self, executor: &Executor, needed: &HashSet<ShuffleId>) -> bool {
-        executor.shuffles().any(|shuffle| needed.contains(&shuffle)) || self.holds_checkpoint(executor)
+        (!needed.is_empty() && executor.shuffles().any(|shuffle| needed.contains(&shuffle)))
+            || self.holds_checkpoint(executor)
     }
 
     /// How many executors of `profile` a barrier stage needs at once, or 0.
     pub fn gang(&self, profile: ProfileId) -> u32 {
-        let waiting = self.waiting_gangs.iter().filter(|gang| gang.0 == profile).map(|gang| gang.1);
-        let slots = waiting.fold(self.demand.barrier_slots(profile), u32::max);
+        let waiting = self.waiting_gangs.range((profile, 0)..=(profile, u32::MAX)).next_back();
+        let slots = waiting.map_or(0, |&(_, slots)| slots).max(self.demand.barrier_slots(profile));
         self.profiles.get(&profile).map_or(0, |profile| slots.div_ceil(profile.slots))
     }
 
@@ -116,7 +157,7 @@ impl Model {
                 let Some(stage) = self.placed(stage) else { return Signal::None };
                 self.demand.submit(stage);
                 if stage.barrier {
-                    self.waiting_gangs.retain(|&gang| gang != (stage.profile, stage.tasks));
+                    self.waiting_gangs.remove(&(stage.profile, stage.tasks));
                 }
                 return Signal::Submitted(stage.profile);
             }
@@ -132,15 +173,10 @@ impl Model {
                 self.demand.request_copy(stage, index);
                 return Signal::Backlogged;
             }
-            Event::JobStarted(ref job) => {
-                self.jobs.start(job);
-                let shuffles = job.shuffles.iter().map(|stage| stage.shuffle).collect();
-                self.executors.change_all(|e| e.pinned = e.pinned || e.tracks_any(&shuffles));
-            }
+            Event::JobStarted(ref job) => self.jobs.start(job),
             Event::JobEnded(job) => {
                 self.jobs.end(job);
-                let active = self.jobs.pinning_shuffles();
-                self.executors.change_all(|e| e.pinned = e.pinned && e.tracks_any(&active));
+                self.round = self.round.wrapping_add(1);
             }
             Event::ExecutionEnded(execution) => self.jobs.end_execution(execution),
             Event::ExecutorAdded(id, profile) if self.profiles.contains_key(&profile) => {
@@ -149,15 +185,15 @@ impl Model {
             Event::ExecutorAdded(..) => {}
             Event::ExecutorRemoved(id) => self.executors.remove(id),
             Event::BlockCached { block, on_disk } => self.cache_block(block, on_disk),
-            Event::BlockDropped(block) => self.drop_block(block),
+            Event::BlockDropped(block) => self.executors.drop_block(block),
             Event::RddCheckpointed(rdd) => drop(self.checkpoints.insert(rdd)),
             Event::RddUnpersisted(rdd) => {
                 self.checkpoints.remove(&rdd);
-                self.executors.change_all(|executor| executor.keep_rdds(|held| held != rdd));
+                self.executors.drop_rdd(rdd);
             }
             Event::ShuffleReceived(executor, shuffle) => self.hold_shuffle(executor, shuffle, true),
             Event::ShuffleCleaned(shuffle) => {
-                self.executors.change_all(|executor| executor.drop_shuffle(shuffle));
+                self.executors.drop_shuffle(shuffle, self.jobs.pins(shuffle).then_some(self.round));
             }
         }
         Signal::None
@@ -185,12 +221,7 @@ impl Model {
         let mut signal = Signal::None;
         let ran_on = self.demand.stop(task.id);
         if let Some(id) = ran_on {
-            self.executors.change(id, |executor| {
-                executor.running = executor.running.saturating_sub(1);
-                if executor.running == 0 {
-                    executor.idle_since = now;
-                }
-            });
+            self.executors.change(id, |executor| executor.end_task(now));
         }
         // Even if the task was not known to run: a snapshot may have missed its output by a moment.
         if outcome == Outcome::Succeeded {
@@ -212,25 +243,20 @@ impl Model {
         // The shuffle service serves the files whether or not their executor lives.
         if !self.settings.shuffle_service {
             let tracked = tracked && self.settings.shuffle_tracking;
-            self.executors.change(executor, |executor| executor.hold_shuffle(shuffle, tracked));
+            self.executors.hold_shuffle(executor, shuffle, tracked, self.round);
         }
     }
 
     fn cache_block(&mut self, block: Block, on_disk: bool) {
         if on_disk && self.settings.service_serves_cache {
-            self.drop_block(block);
+            self.executors.drop_block(block);
         } else {
-            self.executors
-                .change(block.executor, |executor| executor.cache_block(block.rdd, block.partition));
+            self.executors.cache_block(block);
         }
     }
 
-    fn drop_block(&mut self, block: Block) {
-        self.executors.change(block.executor, |executor| executor.drop_block(block.rdd, block.partition));
-    }
-
     /// Replaces the model with a snapshot. An executor that was idle and still is keeps its idle clock.
-    pub fn replace(&mut self, now: Time, mut snapshot: Snapshot) {
+    pub fn replace(&mut self, now: Time, snapshot: Snapshot) {
         self.replace_executors(now, &snapshot.executors);
 
         let stages = snapshot.stages.into_iter();
@@ -240,7 +266,8 @@ impl Model {
         self.demand = Demand::from_snapshot(snapshot.next_task, stages, &snapshot.running, profile_of);
         self.executors.change_all(|executor| {
             if executor.running > 0 {
-                (executor.running, executor.idle_since) = (0, now);
+                executor.running = 0;
+                executor.idle_since = now;
             }
         });
         self.demand
@@ -252,22 +279,19 @@ impl Model {
         for (execution, shuffles) in snapshot.executions {
             self.jobs.need_until_end_of(execution, shuffles.into_iter());
         }
-        self.waiting_gangs = snapshot.gangs;
+        self.waiting_gangs = snapshot.gangs.into_iter().collect();
         self.checkpoints = snapshot.checkpoints.into_iter().collect();
 
         // Spark announces a task's end just before it records the output, so known holders stay holders.
         let live: HashSet<_> = snapshot.shuffles.iter().map(|&(shuffle, _)| shuffle).collect();
-        self.executors.change_all(|executor| {
-            executor.keep_shuffles(|shuffle| live.contains(&shuffle));
-            executor.keep_rdds(|_| false);
-        });
-        // In order, so that each is added at the end of its holders' lists.
-        snapshot.shuffles.sort_by_key(|&(shuffle, _)| shuffle);
+        let cleaned: Vec<_> = self.executors.shuffles().filter(|shuffle| !live.contains(shuffle)).collect();
+        cleaned.into_iter().for_each(|shuffle| self.executors.drop_shuffle(shuffle, None));
         for (shuffle, holders) in snapshot.shuffles {
             holders.into_iter().for_each(|holder| self.hold_shuffle(holder, shuffle, true));
         }
-        let active = self.jobs.active_shuffles().collect();
-        self.executors.change_all(|executor| executor.pinned = executor.tracks_any(&active));
+        self.round = self.round.wrapping_add(1);
+
+        self.executors.drop_all_rdds();
         for (block, on_disk) in snapshot.blocks {
             self.cache_block(block, on_disk);
         }

@@ -96,7 +96,7 @@ impl Policy for SparkPolicy {
     }
 
     fn timeout_of(&self, executor: &Executor, model: &Model, _can_migrate: bool) -> Time {
-        timeout_of(executor, &model.settings)
+        timeout_of(executor, model)
     }
 }
 
@@ -184,7 +184,7 @@ impl SparkPolicy {
 pub fn timed_out(now: Time, model: &Model) -> (Vec<ExecutorId>, Time) {
     let (mut overdue, mut next) = (Vec::new(), Time::NEVER);
     for (id, executor) in model.executors.iter() {
-        match timeout_of(executor, &model.settings) {
+        match timeout_of(executor, model) {
             timeout if timeout <= now => overdue.push(id),
             timeout => next = next.min(timeout),
         }
@@ -199,8 +199,9 @@ fn text_order(id: ExecutorId) -> (u64, u32) {
     (u64::from(id.0) * 10u64.pow(10 - digits), digits)
 }
 
-fn timeout_of(executor: &Executor, settings: &Settings) -> Time {
-    if executor.status != Status::Active || executor.running > 0 || executor.pinned {
+fn timeout_of(executor: &Executor, model: &Model) -> Time {
+    let settings = &model.settings;
+    if executor.status != Status::Active || executor.running > 0 || model.is_pinned(executor) {
         return Time::NEVER;
     }
     let mut wait = settings.idle_timeout;

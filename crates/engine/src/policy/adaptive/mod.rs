@@ -10,6 +10,7 @@ mod backlog;
 mod batch_interval;
 mod pool;
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use backlog::Backlog;
@@ -115,11 +116,14 @@ impl Policy for AdaptivePolicy {
             }
             self.is_initial = false;
         }
-        let backlogs = Backlog::by_profile(now, model, &self.stages);
+        let survey = Survey {
+            passed,
+            backlogs: Backlog::by_profile(now, model, &self.stages),
+            last_used: OnceCell::new(),
+        };
         let mut pools = std::mem::take(&mut self.pools);
         for (&profile, pool) in &mut pools {
-            let backlog = backlogs.get(&profile).copied().unwrap_or_default();
-            self.adjust(passed, model, profile, pool, backlog);
+            self.adjust(&survey, model, profile, pool);
         }
         self.pools = pools;
         self.spare(now, model, can_migrate)
@@ -190,15 +194,8 @@ impl AdaptivePolicy {
         if self.others_wait { settings.idle_timeout } else { self.idle_time(LAST_IDLE, settings) }
     }
 
-    /// Sets one profile's target. `passed` is the time since the last tick.
-    fn adjust(
-        &mut self,
-        passed: Millis,
-        model: &Model,
-        profile: ProfileId,
-        pool: &mut Pool,
-        backlog: Backlog,
-    ) {
+    /// Sets one profile's target.
+    fn adjust(&mut self, survey: &Survey, model: &Model, profile: ProfileId, pool: &mut Pool) {
         let now = self.last_tick;
         let settings = &model.settings;
         let count = model.executors.count(profile);
@@ -206,10 +203,11 @@ impl AdaptivePolicy {
         let need = need(model, profile);
         let latency = self.starts.latency(now);
         let idle_time = self.idle_time(IDLE, settings);
-        pool.add_regret(passed, latency);
+        pool.add_regret(survey.passed, latency);
         pool.note_use(now, need, active, idle_time);
         let coming = active + self.starts.starting(profile, pool.target.saturating_sub(active));
 
+        let backlog = survey.backlogs.get(&profile).copied().unwrap_or_default();
         let least_work = latency * LEAST_WORK * settings.patience;
         let worthwhile = backlog.worthwhile(model, profile, latency, least_work, coming);
         let doubled = pool.take_regret(latency * BEARABLE_WAIT * settings.patience);
@@ -222,7 +220,7 @@ impl AdaptivePolicy {
         let mut wanted =
             worthwhile.min(need).max(doubled).max(kept.min(pool.target.max(active))).max(need.min(1));
         if wanted == 0
-            && let Some(idle_since) = last_used(model, profile)
+            && let Some(&idle_since) = survey.last_used.get_or_init(|| last_used(model)).get(&profile)
         {
             let until = idle_since + self.last_idle_time(settings);
             if now < until {
@@ -274,10 +272,23 @@ impl AdaptivePolicy {
     }
 }
 
-/// The latest `idle_since` among the profile's executors that have run a task.
-fn last_used(model: &Model, profile: ProfileId) -> Option<Time> {
-    let used = model.executors.iter().filter(|(_, e)| e.profile == profile && e.last_task.is_some());
-    used.map(|(_, executor)| executor.idle_since).max()
+/// For each profile, the latest `idle_since` among its executors that have run a task.
+fn last_used(model: &Model) -> BTreeMap<ProfileId, Time> {
+    let mut latest = BTreeMap::new();
+    for (_, executor) in model.executors.iter().filter(|(_, executor)| executor.last_task.is_some()) {
+        let since = latest.entry(executor.profile).or_insert(executor.idle_since);
+        *since = executor.idle_since.max(*since);
+    }
+    latest
+}
+
+/// What a tick works out once for all profiles.
+struct Survey {
+    /// The time since the last tick.
+    passed: Millis,
+    backlogs: BTreeMap<ProfileId, Backlog>,
+    /// [`last_used`], which only a profile with no work needs.
+    last_used: OnceCell<BTreeMap<ProfileId, Time>>,
 }
 
 /// Cached blocks may not fit their peers' memory, so the user's timeout stands. Shuffle files only need a peer.
