@@ -16,7 +16,7 @@ use tonic::Status;
 use super::auth::TenantScope;
 use super::leadership::Term;
 use crate::protocol::downstream;
-use crate::store::{Finished, Grouping, StoreError, UsageRow};
+use crate::store::{Finished, Grouping, Seconds, StoreError, UsageRow};
 
 impl From<StoreError> for Status {
     fn from(error: StoreError) -> Self {
@@ -103,9 +103,7 @@ impl Term {
         };
         let mut rows = self.store.usage(Time(since)..Time(until), by, |tenant| scope.covers(tenant)).await?;
         rows.retain(|_| request.since < until);
-        rows.sort_by_cached_key(|row| {
-            (std::cmp::Reverse(row.seconds[1][..6].iter().sum::<f64>().to_bits()), row.app)
-        });
+        rows.sort_by_cached_key(|row| (std::cmp::Reverse(row.cores.total().to_bits()), row.app));
         Ok(GetUsageResponse { since, until, rows: rows.into_iter().map(usage_row).collect() })
     }
 }
@@ -169,30 +167,30 @@ fn executor(status: ExecutorStatus) -> proto::ExecutorStatus {
     }
 }
 
+fn seconds(seconds: Seconds) -> proto::Seconds {
+    let round = |seconds: f64| (seconds * 1000.0).round() / 1000.0;
+    proto::Seconds {
+        starting: round(seconds.starting),
+        busy: round(seconds.busy),
+        idle: round(seconds.idle),
+        shuffle_pinned: round(seconds.holds_shuffle),
+        cache_pinned: round(seconds.holds_cache),
+        leaving: round(seconds.leaving),
+        borrowed: round(seconds.borrowed),
+        avoidable: round(seconds.avoidable),
+    }
+}
+
 fn usage_row(row: UsageRow) -> proto::UsageRow {
-    let [executors, cores, memory] = row.seconds.map(|seconds| {
-        let [starting, busy, idle, shuffle_pinned, cache_pinned, leaving, borrowed, avoidable] =
-            seconds.map(|seconds| (seconds * 1000.0).round() / 1000.0);
-        Some(proto::Seconds {
-            starting,
-            busy,
-            idle,
-            shuffle_pinned,
-            cache_pinned,
-            leaving,
-            borrowed,
-            avoidable,
-        })
-    });
     proto::UsageRow {
         tenant: row.tenant,
         user: row.user,
         application: row.app.0,
         application_id: row.spark_id,
         name: row.name,
-        executors,
-        cores,
-        memory,
+        executors: Some(seconds(row.executors)),
+        cores: Some(seconds(row.cores)),
+        memory: Some(seconds(row.memory_gib)),
     }
 }
 

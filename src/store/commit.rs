@@ -2,129 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use apportion_engine::Time;
 use apportion_engine::output::Record;
-use apportion_engine::{ContainerId, Time};
-use serde_json::{Value, json, to_string};
+use apportion_engine::usage::{Activity, Usage};
+use serde_json::{Value, to_string};
 use sqlx::{AnyPool, AssertSqlSafe, query};
 
+use super::changes::{self, Change, Row};
 use super::{Epoch, StoreError, lease};
-
-/// Ends an insert into `usage`.
-macro_rules! or_add_usage {
-    () => {
-        " ON CONFLICT (period, application, tenant, user_name, cores, memory_mib) DO UPDATE SET \
-          starting = usage.starting + excluded.starting, busy = usage.busy + excluded.busy, \
-          idle = usage.idle + excluded.idle, holds_shuffle = usage.holds_shuffle + excluded.holds_shuffle, \
-          holds_cache = usage.holds_cache + excluded.holds_cache, leaving = usage.leaving + excluded.leaving, \
-          borrowed = usage.borrowed + excluded.borrowed, avoidable = usage.avoidable + excluded.avoidable"
-    };
-}
-pub(super) use or_add_usage;
-
-/// In the order in which they run, which is that of an application's life.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Change {
-    Admit,
-    Request,
-    Launch,
-    Remove,
-    Charge,
-    Meter,
-    Use,
-    Tell,
-    Learn,
-    End,
-    Close,
-    DropPools,
-    Pause,
-    Resume,
-}
-
-impl Change {
-    /// The columns of its rows, of which those with a `$` are text and the rest numbers; and the statement, which finds
-    /// them in `given`. SQLite needs a WHERE before an ON CONFLICT.
-    fn sql(self) -> (&'static str, &'static str) {
-        match self {
-            Self::Admit => (
-                "id $spark_id $name $tenant $user_name $registration moment",
-                "INSERT INTO applications (id, spark_id, name, tenant, user_name, registration, started_at) SELECT * FROM given",
-            ),
-            Self::Request => (
-                "app number profile $shape moment warm",
-                "INSERT INTO containers (application, executor, profile, shape, requested_at, warm) SELECT * FROM given",
-            ),
-            Self::Launch => (
-                "app number moment",
-                "UPDATE containers SET launched_at = moment FROM given WHERE application = app AND executor = number",
-            ),
-            Self::Remove => (
-                "app number moment $reason",
-                "UPDATE containers SET gone_at = moment, exit_reason = reason FROM given \
-                 WHERE application = app AND executor = number",
-            ),
-            Self::Charge => (
-                "app profile $shape charged",
-                "INSERT INTO pools (application, profile, shape, charged) SELECT * FROM given WHERE true \
-                 ON CONFLICT (application, profile) DO UPDATE SET charged = excluded.charged",
-            ),
-            Self::Meter => (
-                "app profile $shape $meter",
-                "INSERT INTO pools (application, profile, shape, meter) SELECT * FROM given WHERE true \
-                 ON CONFLICT (application, profile) DO UPDATE SET meter = excluded.meter",
-            ),
-            Self::Use => (
-                "app period cores memory_mib starting busy idle holds_shuffle holds_cache leaving borrowed avoidable",
-                concat!(
-                    "INSERT INTO usage SELECT period, id, tenant, user_name, cores, memory_mib, SUM(starting), SUM(busy), \
-                     SUM(idle), SUM(holds_shuffle), SUM(holds_cache), SUM(leaving), SUM(borrowed), SUM(avoidable) \
-                     FROM given CROSS JOIN applications WHERE id = app GROUP BY 1, 2, 3, 4, 5, 6",
-                    or_add_usage!()
-                ),
-            ),
-            Self::Tell => (
-                "app $story",
-                "INSERT INTO stories SELECT * FROM given WHERE true ON CONFLICT (application) DO UPDATE SET story = excluded.story",
-            ),
-            Self::Learn => (
-                "$name $experience moment",
-                "INSERT INTO experiences SELECT * FROM given WHERE true \
-                 ON CONFLICT (name) DO UPDATE SET experience = excluded.experience, ended_at = excluded.ended_at",
-            ),
-            Self::End => (
-                "app moment $reason",
-                "UPDATE applications SET ended_at = moment, end_reason = reason FROM given WHERE id = app",
-            ),
-            Self::Close => {
-                ("app moment", "UPDATE applications SET closed_at = moment FROM given WHERE id = app")
-            }
-            Self::DropPools => ("app", "DELETE FROM pools WHERE application IN (SELECT app FROM given)"),
-            Self::Pause => {
-                ("$name", "INSERT INTO paused_tenants SELECT * FROM given WHERE true ON CONFLICT DO NOTHING")
-            }
-            Self::Resume => ("$name", "DELETE FROM paused_tenants WHERE tenant IN (SELECT name FROM given)"),
-        }
-    }
-
-    fn statement(self, is_postgres: bool) -> String {
-        let (columns, statement) = self.sql();
-        let column = |(at, name): (usize, &str)| match name.strip_prefix('$') {
-            Some(name) => format!("value ->> {at} AS {name}"),
-            None => format!("CAST(value ->> {at} AS BIGINT) AS {name}"),
-        };
-        let columns: Vec<_> = columns.split(' ').enumerate().map(column).collect();
-        let rows = if is_postgres { "jsonb_array_elements(CAST($1 AS JSONB))" } else { "json_each($1)" };
-        format!("WITH given AS (SELECT {} FROM {rows}) {statement}", columns.join(", "))
-    }
-
-    /// How many of its first columns name a row that a later one replaces. PostgreSQL changes a row once a statement.
-    fn key_columns(self) -> Option<usize> {
-        match self {
-            Self::Charge | Self::Meter => Some(2),
-            Self::Tell | Self::Learn => Some(1),
-            _ => None,
-        }
-    }
-}
 
 pub async fn commit(
     pool: &AnyPool,
@@ -173,66 +58,102 @@ const ROWS_AT_ONCE: usize = 1000;
 struct Rows(BTreeMap<Change, Vec<Vec<Value>>>);
 
 impl Rows {
-    fn add(&mut self, at: u64, record: &Record) -> serde_json::Result<()> {
+    fn add(&mut self, moment: u64, record: &Record) -> serde_json::Result<()> {
         match record {
-            Record::Admitted(app, who) => {
-                let [spark_id, name, tenant, user] =
-                    [&who.spark_id, &who.name, &who.tenant, &who.user].map(text);
-                self.push(Change::Admit, json!([app.0, spark_id, name, tenant, user, to_string(who)?, at]));
+            Record::Admitted(app, who) => self.push(changes::AddApplication {
+                id: app.0,
+                spark_id: text(&who.spark_id),
+                name: text(&who.name),
+                tenant: text(&who.tenant),
+                user_name: text(&who.user),
+                registration: to_string(who)?,
+                moment,
+            }),
+            Record::Ended(app, reason) => {
+                self.push(changes::MarkEnded { app: app.0, moment, reason: text(reason) })
             }
-            Record::Ended(app, reason) => self.push(Change::End, json!([app.0, at, text(reason)])),
             Record::Closed(app) => {
-                self.push(Change::Close, json!([app.0, at]));
-                self.push(Change::DropPools, json!([app.0]));
+                self.push(changes::MarkClosed { app: app.0, moment });
+                self.push(changes::DropPools { app: app.0 });
             }
-            Record::Requested(launch) => {
-                let (ContainerId { app, executor }, warm) =
-                    (launch.container, launch.warm.map(|warm| warm.0));
-                self.push(
-                    Change::Request,
-                    json!([app.0, executor.0, launch.profile.0, to_string(&launch.shape)?, at, warm]),
-                );
-            }
+            Record::Requested(launch) => self.push(changes::AddContainer {
+                app: launch.container.app.0,
+                number: launch.container.executor.0,
+                profile: launch.profile.0,
+                shape: to_string(&launch.shape)?,
+                moment,
+                warm: launch.warm.map(|warm| warm.0),
+            }),
             Record::Launched(container) => {
-                self.push(Change::Launch, json!([container.app.0, container.executor.0, at]))
+                self.push(changes::MarkLaunched {
+                    app: container.app.0,
+                    number: container.executor.0,
+                    moment,
+                });
             }
-            Record::Gone(container, exit) => {
-                self.push(Change::Remove, json!([container.app.0, container.executor.0, at, text(exit)]));
+            Record::Gone(container, exit) => self.push(changes::MarkGone {
+                app: container.app.0,
+                number: container.executor.0,
+                moment,
+                reason: text(exit),
+            }),
+            Record::Charged { app, profile, shape, executors } => self.push(changes::SetCharge {
+                app: app.0,
+                profile: profile.0,
+                shape: to_string(shape)?,
+                charged: *executors,
+            }),
+            Record::Used(usage) => self.add_usage(usage)?,
+            Record::RunRecorded(key, run) => {
+                self.push(changes::SetRunHistory { name: text(key), run: to_string(run)?, moment });
             }
-            Record::Charged { app, profile, shape, executors } => {
-                self.push(Change::Charge, json!([app.0, profile.0, to_string(shape)?, executors]));
+            Record::Timeline(app, timeline) => {
+                self.push(changes::SetTimeline { app: app.0, timeline: to_string(timeline)? });
             }
-            Record::Used(usage) => {
-                let (app, shape) = (usage.app.0, &usage.shape);
-                self.push(
-                    Change::Meter,
-                    json!([app, usage.profile.0, to_string(shape)?, to_string(&usage.reading)?]),
-                );
-                let numbers = [app, usage.period.0, shape.cores.rounded_up().into(), shape.memory_mib]
-                    .into_iter()
-                    .chain(usage.millis.0);
-                let numbers = numbers.chain([usage.borrowed_millis, usage.avoidable_millis]);
-                self.push(Change::Use, numbers.map(u64::cast_signed).collect());
+            Record::Paused { tenant, paused: true } => {
+                self.undo(changes::Resume { name: text(tenant) });
+                self.push(changes::Pause { name: text(tenant) });
             }
-            Record::RunRecorded(key, experience) => {
-                self.push(Change::Learn, json!([text(key), to_string(experience)?, at]))
-            }
-            Record::Timeline(app, timeline) => self.push(Change::Tell, json!([app.0, to_string(timeline)?])),
-            Record::Paused { tenant, paused } => {
-                let (change, undone) =
-                    if *paused { (Change::Pause, Change::Resume) } else { (Change::Resume, Change::Pause) };
-                let tenant = text(tenant);
-                self.0.entry(undone).or_default().retain(|row| row[..] != [tenant.as_str()]);
-                self.push(change, json!([tenant]));
+            Record::Paused { tenant, paused: false } => {
+                self.undo(changes::Pause { name: text(tenant) });
+                self.push(changes::Resume { name: text(tenant) });
             }
         }
         Ok(())
     }
 
-    fn push(&mut self, change: Change, row: Value) {
-        if let Value::Array(row) = row {
-            self.0.entry(change).or_default().push(row);
-        }
+    fn add_usage(&mut self, usage: &Usage) -> serde_json::Result<()> {
+        self.push(changes::SetMeter {
+            app: usage.app.0,
+            profile: usage.profile.0,
+            shape: to_string(&usage.shape)?,
+            meter: to_string(&usage.reading)?,
+        });
+        self.push(changes::AddUsage {
+            app: usage.app.0,
+            period: usage.period.0,
+            cores: usage.shape.cores.rounded_up(),
+            memory_mib: usage.shape.memory_mib,
+            starting: usage.millis[Activity::Starting],
+            busy: usage.millis[Activity::Busy],
+            idle: usage.millis[Activity::Idle],
+            holds_shuffle: usage.millis[Activity::HoldsShuffle],
+            holds_cache: usage.millis[Activity::HoldsCache],
+            leaving: usage.millis[Activity::Leaving],
+            borrowed: usage.borrowed_millis,
+            avoidable: usage.avoidable_millis,
+        });
+        Ok(())
+    }
+
+    fn push<R: Row>(&mut self, row: R) {
+        self.0.entry(R::CHANGE).or_default().push(row.into_values());
+    }
+
+    /// Removes the rows that equal `row`.
+    fn undo<R: Row>(&mut self, row: R) {
+        let values = row.into_values();
+        self.0.entry(R::CHANGE).or_default().retain(|earlier| *earlier != values);
     }
 }
 

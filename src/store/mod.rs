@@ -3,6 +3,7 @@
 //! It holds only what cannot be rebuilt. Task events never reach it.
 
 mod backup;
+mod changes;
 mod commit;
 mod history;
 mod lease;
@@ -27,7 +28,7 @@ use sqlx::migrate::{MigrateError, Migrator};
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{AnyPool, ConnectOptions, Executor};
 pub use tokens::{Rights, Role, StoredToken};
-pub use usage::{Grouping, UsageRow};
+pub use usage::{Grouping, Seconds, UsageRow};
 
 static SQLITE_MIGRATIONS: Migrator = sqlx::migrate!("migrations/sqlite");
 static POSTGRES_MIGRATIONS: Migrator = sqlx::migrate!("migrations/postgres");

@@ -3,7 +3,7 @@
 use apportion_engine::Time;
 use sqlx::query;
 
-use super::commit::or_add_usage;
+use super::changes::or_add_usage;
 use super::{Epoch, Store, StoreError};
 
 /// Each is one transaction, and takes a small part so that commits do not wait. `$1` is the time.

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use apportion_engine::usage::Reading;
+use apportion_engine::usage::{Activity, Reading};
 use apportion_engine::{AppId, Shape, Time};
 use futures_util::TryStreamExt;
-use sqlx::{AssertSqlSafe, Row, query, query_as};
+use sqlx::{AssertSqlSafe, FromRow, query_as};
 
 use super::{Store, StoreError};
 
@@ -17,6 +17,55 @@ pub enum Grouping {
     Application,
 }
 
+/// Charged time, by [`Activity`].
+#[derive(Clone, Copy, Default)]
+pub struct Seconds {
+    pub starting: f64,
+    pub busy: f64,
+    pub idle: f64,
+    pub holds_shuffle: f64,
+    pub holds_cache: f64,
+    pub leaving: f64,
+    /// The part of the total that its tenant held beyond its guarantee.
+    pub borrowed: f64,
+    /// In observe mode, the part of the total that an attached application would not have had.
+    pub avoidable: f64,
+}
+
+impl Seconds {
+    /// What the executors of a meter's `reading` use in `passed` seconds.
+    fn since(reading: &Reading, passed: f64) -> Self {
+        let of = |activity| f64::from(reading.executors[activity]) * passed;
+        let seconds = Self {
+            starting: of(Activity::Starting),
+            busy: of(Activity::Busy),
+            idle: of(Activity::Idle),
+            holds_shuffle: of(Activity::HoldsShuffle),
+            holds_cache: of(Activity::HoldsCache),
+            leaving: of(Activity::Leaving),
+            borrowed: 0.0,
+            avoidable: f64::from(reading.avoidable) * passed,
+        };
+        Self { borrowed: seconds.total() * reading.borrowed, ..seconds }
+    }
+
+    pub fn total(&self) -> f64 {
+        self.starting + self.busy + self.idle + self.holds_shuffle + self.holds_cache + self.leaving
+    }
+
+    fn add(&mut self, other: &Self, times: f64) {
+        self.starting += other.starting * times;
+        self.busy += other.busy * times;
+        self.idle += other.idle * times;
+        self.holds_shuffle += other.holds_shuffle * times;
+        self.holds_cache += other.holds_cache * times;
+        self.leaving += other.leaving * times;
+        self.borrowed += other.borrowed * times;
+        self.avoidable += other.avoidable * times;
+    }
+}
+
+/// What one tenant, user or application used. Names that the grouping leaves out are empty.
 #[derive(Default)]
 pub struct UsageRow {
     pub tenant: String,
@@ -24,8 +73,61 @@ pub struct UsageRow {
     pub app: AppId,
     pub spark_id: String,
     pub name: String,
-    /// Of executors, cores and GiB of memory: each activity, what was borrowed, and what was avoidable.
-    pub seconds: [[f64; 8]; 3],
+    pub executors: Seconds,
+    pub cores: Seconds,
+    pub memory_gib: Seconds,
+}
+
+/// The application that a row of either query is about.
+#[derive(FromRow)]
+struct Owner {
+    tenant: String,
+    user_name: String,
+    application: i64,
+    spark_id: String,
+    name: String,
+}
+
+/// The stored milliseconds of one owner's executors of one size.
+#[derive(FromRow)]
+struct StoredSum {
+    #[sqlx(flatten)]
+    owner: Owner,
+    cores: i64,
+    memory_mib: i64,
+    starting: i64,
+    busy: i64,
+    idle: i64,
+    holds_shuffle: i64,
+    holds_cache: i64,
+    leaving: i64,
+    borrowed: i64,
+    avoidable: i64,
+}
+
+impl StoredSum {
+    fn seconds(&self) -> Seconds {
+        let seconds = |millis| millis as f64 / 1000.0;
+        Seconds {
+            starting: seconds(self.starting),
+            busy: seconds(self.busy),
+            idle: seconds(self.idle),
+            holds_shuffle: seconds(self.holds_shuffle),
+            holds_cache: seconds(self.holds_cache),
+            leaving: seconds(self.leaving),
+            borrowed: seconds(self.borrowed),
+            avoidable: seconds(self.avoidable),
+        }
+    }
+}
+
+/// A running application's meter. `shape` and `meter` are JSON.
+#[derive(FromRow)]
+struct StoredMeter {
+    #[sqlx(flatten)]
+    owner: Owner,
+    shape: String,
+    meter: String,
 }
 
 struct Totals {
@@ -34,16 +136,18 @@ struct Totals {
 }
 
 impl Totals {
-    fn add(&mut self, mut who: UsageRow, cores: f64, memory_mib: f64, millis: [f64; 8]) {
-        match self.by {
-            Grouping::Tenant => who = UsageRow { tenant: who.tenant, ..UsageRow::default() },
-            Grouping::User => who = UsageRow { user: who.user, ..UsageRow::default() },
-            Grouping::Application => {}
-        }
-        let row = self.rows.entry((who.tenant.clone(), who.user.clone(), who.app)).or_insert(who);
-        for (seconds, each) in row.seconds.iter_mut().zip([1.0, cores, memory_mib / 1024.0]) {
-            seconds.iter_mut().zip(millis).for_each(|(sum, millis)| *sum += millis / 1000.0 * each);
-        }
+    fn add(&mut self, owner: Owner, cores: f64, memory_mib: f64, seconds: &Seconds) {
+        let Owner { tenant, user_name: user, application, spark_id, name } = owner;
+        let app = AppId(application.cast_unsigned());
+        let empty = match self.by {
+            Grouping::Tenant => UsageRow { tenant, ..UsageRow::default() },
+            Grouping::User => UsageRow { user, ..UsageRow::default() },
+            Grouping::Application => UsageRow { tenant, user, app, spark_id, name, ..UsageRow::default() },
+        };
+        let row = self.rows.entry((empty.tenant.clone(), empty.user.clone(), empty.app)).or_insert(empty);
+        row.executors.add(seconds, 1.0);
+        row.cores.add(seconds, cores);
+        row.memory_gib.add(seconds, memory_mib / 1024.0);
     }
 }
 
@@ -71,61 +175,34 @@ impl Store {
             ["starting", "busy", "idle", "holds_shuffle", "holds_cache", "leaving", "borrowed", "avoidable"];
         let sums = sums.map(|column| format!("CAST(SUM({column}) AS BIGINT) AS {column}")).join(", ");
         let select = format!(
-            "SELECT COALESCE(spark_id, ''), COALESCE(name, ''), sums.* FROM (\
+            "SELECT COALESCE(spark_id, '') AS spark_id, COALESCE(name, '') AS name, sums.* FROM (\
                SELECT tenant, user_name, {application} AS application, cores, memory_mib, {sums} FROM usage \
                WHERE period >= $1 AND period < $2 GROUP BY {grouped} tenant, user_name, cores, memory_mib\
              ) AS sums LEFT JOIN applications ON id = application"
         );
-        let mut rows = query(AssertSqlSafe(select))
+        let mut rows = query_as::<_, StoredSum>(AssertSqlSafe(select))
             .bind(time.start.0.cast_signed())
             .bind(time.end.0.cast_signed())
             .fetch(&mut *view);
-        while let Some(row) = rows.try_next().await? {
-            let (text, number) = (|at| row.try_get::<String, _>(at), |at| row.try_get::<i64, _>(at));
-            let app = AppId(number(4)?.cast_unsigned());
-            let who = UsageRow {
-                spark_id: text(0)?,
-                name: text(1)?,
-                tenant: text(2)?,
-                user: text(3)?,
-                app,
-                ..UsageRow::default()
-            };
-            let mut millis = [0.0; 8];
-            for (at, millis) in (7..).zip(&mut millis) {
-                *millis = number(at)? as f64;
-            }
-            if may_see(&who.tenant) {
-                totals.add(who, number(5)? as f64, number(6)? as f64, millis);
+        while let Some(sum) = rows.try_next().await? {
+            if may_see(&sum.owner.tenant) {
+                let seconds = sum.seconds();
+                totals.add(sum.owner, sum.cores as f64, sum.memory_mib as f64, &seconds);
             }
         }
         drop(rows);
 
         // What running executors have used since their meters were last stored.
-        let select = "SELECT spark_id, name, tenant, user_name, id, shape, meter FROM pools JOIN applications ON id = application WHERE meter IS NOT NULL";
-        let meters: Vec<(String, String, String, String, i64, String, String)> =
-            query_as(select).fetch_all(&mut *view).await?;
-        for (spark_id, name, tenant, user, id, shape, reading) in
-            meters.into_iter().filter(|meter| may_see(&meter.2))
-        {
-            let (shape, reading): (Shape, Reading) =
-                (serde_json::from_str(&shape)?, serde_json::from_str(&reading)?);
-            let passed = (time.end - reading.at.max(time.start)).0 as f64;
-            let each = reading.executors.0.map(|count| f64::from(count) * passed);
-            let total: f64 = each.iter().sum();
-            if total > 0.0 {
-                let who = UsageRow {
-                    spark_id,
-                    name,
-                    tenant,
-                    user,
-                    app: AppId(id.cast_unsigned()),
-                    ..UsageRow::default()
-                };
-                let parts = [total * reading.borrowed, f64::from(reading.avoidable) * passed];
-                let millis =
-                    std::array::from_fn(|at| each.get(at).copied().unwrap_or_else(|| parts[at - each.len()]));
-                totals.add(who, shape.cores.into(), shape.memory_mib as f64, millis);
+        let select = "SELECT spark_id, name, tenant, user_name, application, shape, meter \
+                      FROM pools JOIN applications ON id = application WHERE meter IS NOT NULL";
+        let meters: Vec<StoredMeter> = query_as(select).fetch_all(&mut *view).await?;
+        for stored in meters.into_iter().filter(|stored| may_see(&stored.owner.tenant)) {
+            let shape: Shape = serde_json::from_str(&stored.shape)?;
+            let reading: Reading = serde_json::from_str(&stored.meter)?;
+            let passed = time.end - reading.at.max(time.start);
+            let seconds = Seconds::since(&reading, passed.0 as f64 / 1000.0);
+            if seconds.total() > 0.0 {
+                totals.add(stored.owner, shape.cores.into(), shape.memory_mib as f64, &seconds);
             }
         }
         Ok(totals.rows.into_values().collect())

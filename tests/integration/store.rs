@@ -238,7 +238,7 @@ async fn a_database_of_every_schema_opens_whole(database: Database) {
         assert_eq!(managed.registration.conf.get("spark.executor.instances"), Some("2"));
         assert_eq!(store.tokens().await.unwrap()[1].rights.tenants, ["etl"]);
         let usage = store.usage(Time(0)..Time(1 << 60), Grouping::Application, |_| true).await.unwrap();
-        assert_eq!(usage.iter().filter(|row| row.seconds[0][0] > 0.0).count(), 3);
+        assert_eq!(usage.iter().filter(|row| row.executors.starting > 0.0).count(), 3);
         let ended = store.find_finished("ended", |_| true).await.unwrap().unwrap();
         assert_eq!(store.timeline(ended.id).await.unwrap().decisions[1].1, "is granted 1 executor in all");
         assert!(store.recover().await.unwrap().paused_tenants.contains("etl"));
