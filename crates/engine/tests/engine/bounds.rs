@@ -1,4 +1,4 @@
-//! What a driver claims is bounded: the sizes of its containers, and the work and memory that its reports cost.
+//! A container of a size that no real one has is refused.
 
 use apportion_engine::conf::{Profile, ProfileRequest};
 use apportion_engine::reasons::EndReason;

@@ -7,6 +7,7 @@ mod admission;
 mod attached;
 mod bounds;
 mod caps;
+mod cost;
 mod data;
 mod demand;
 mod explanations;
