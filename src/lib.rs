@@ -8,6 +8,7 @@ pub mod clock;
 pub mod cluster;
 pub mod config;
 pub mod coordinator;
+mod escape;
 mod files;
 pub mod home;
 mod locate;

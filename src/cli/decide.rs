@@ -12,7 +12,7 @@ pub fn run(path: &Path) -> Result<()> {
     let decisions = decide(path).with_context(|| path.display().to_string())?;
     let mut out = BufWriter::new(io::stdout().lock());
     for decision in decisions {
-        writeln!(out, "{}", serde_json::to_string(&decision)?)?;
+        writeln!(out, "{}", crate::escape::json(&serde_json::to_string(&decision)?))?;
     }
     Ok(out.flush()?)
 }

@@ -159,7 +159,7 @@ pub fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            eprintln!("apportion: {error:#}");
+            output::print_error(&error);
             ExitCode::FAILURE
         }
     }

@@ -7,6 +7,9 @@ use anyhow::Result;
 use comfy_table::Table;
 use serde::Serialize;
 
+use crate::escape;
+pub use crate::escape::printable;
+
 /// Unlike `println!`, this does not panic when the reader has gone.
 pub fn print(text: impl Display) -> Result<()> {
     Ok(writeln!(io::stdout(), "{text}")?)
@@ -27,38 +30,18 @@ pub fn table(
     table.trim_fmt()
 }
 
-/// Names come from users, and must not reach the terminal as escape sequences.
-pub fn printable(text: &str) -> String {
-    text.chars()
-        .map(|c| {
-            if c.is_control() || is_direction_mark(c) {
-                c.escape_default().to_string()
-            } else {
-                c.to_string()
-            }
-        })
-        .collect()
-}
-
 pub fn tenant_name(name: &str) -> String {
     if name.is_empty() { "(cluster)" } else { name }.to_owned()
 }
 
-/// These can make a line read in another order than it is written.
-fn is_direction_mark(c: char) -> bool {
-    matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    print(escape::json(&serde_json::to_string_pretty(value)?))
 }
 
-/// JSON escapes the ASCII controls, but not those above them, which some terminals obey too.
-pub fn print_json(value: &impl Serialize) -> Result<()> {
-    let mut text = serde_json::to_string_pretty(value)?;
-    if !text.is_ascii() {
-        text = text
-            .chars()
-            .map(|c| if c.is_control() && c > '~' { format!("\\u{:04x}", u32::from(c)) } else { c.into() })
-            .collect();
-    }
-    print(text)
+/// Prints an error on standard error. It may quote what a user or the coordinator said.
+pub fn print_error(error: &anyhow::Error) {
+    let lines: Vec<_> = format!("{error:#}").lines().map(printable).collect();
+    eprintln!("apportion: {}", lines.join("\n"));
 }
 
 /// An object, without the cost of building one for each of very many rows.

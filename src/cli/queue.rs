@@ -49,7 +49,7 @@ pub fn wait_for_admission(submission: &Submission) -> Result<Option<Ticket>> {
         match serde_json::from_str::<SessionResponse>(&line?)?.message {
             Some(Down::Grant(grant)) => {
                 if let Some(wait) = grant.wait.filter(|wait| wait.message != reason) {
-                    eprintln!("apportion: waiting in the queue: {}", wait.message);
+                    eprintln!("apportion: waiting in the queue: {}", crate::escape::printable(&wait.message));
                     reason = wait.message;
                 }
             }

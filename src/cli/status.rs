@@ -25,7 +25,7 @@ pub fn run(json: bool, watch: bool) -> Result<()> {
         match status {
             Ok(status) if json => output::print_json(&as_json(&status))?,
             Ok(status) => output::print(as_tables(&status))?,
-            Err(error) if watch => eprintln!("apportion: {error:#}"),
+            Err(error) if watch => output::print_error(&error),
             Err(error) => return Err(error),
         }
         if !watch {

@@ -19,6 +19,7 @@ use opentelemetry_sdk::trace::SdkTracerProvider;
 use traces::Traces;
 use tracing_subscriber::EnvFilter;
 
+use crate::escape;
 use crate::home::variable;
 
 const NAME: &str = "apportion";
@@ -27,7 +28,10 @@ const LAST_EXPORT: Duration = Duration::from_secs(2);
 pub fn start_logging(json: bool) {
     let filter = EnvFilter::try_from_default_env()
         .unwrap_or_else(|_| EnvFilter::new("info,sqlx=warn,opentelemetry=warn"));
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(io::stderr);
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_target(false)
+        .with_writer(|| escape::Log(io::stderr()));
     if json {
         logs.json().flatten_event(true).init()
     } else {

@@ -17,6 +17,7 @@ mod protocol;
 mod replay;
 mod reports;
 mod returning;
+mod secrets;
 mod simulation;
 mod spark_applications;
 mod spark_caps;
