@@ -127,7 +127,7 @@ fn a_snapshot_does_not_visit_the_shuffle_files_that_it_leaves_as_they_are() {
         shuffles: (0..500).map(|id| (ShuffleId(id), Vec::new())).collect(),
         ..Snapshot::default()
     };
-    assert_cheap(300, |_| model.replace(NOW, snapshot.clone()));
+    assert_cheap(800, |_| model.replace(NOW, snapshot.clone()));
     assert_eq!(model.executors.data(), 200 * 500);
 }
 
@@ -137,10 +137,10 @@ fn a_tick_does_not_multiply_profiles_by_stages_or_by_executors() {
     let mut engine = Engine::new(tenants, Options::default());
     let who = Registration { mode: Mode::Observe, ..attached("etl", "spark.apportion.policy=adaptive") };
     let app = engine.handle_hello(NOW, who, Arrival::NEW).unwrap();
-    for id in 1..500 {
+    for id in 1..1000 {
         engine.handle_profile(NOW, app, ProfileId(id), ProfileRequest::default());
     }
-    let stages = (0..20_000).map(|n| Event::StageSubmitted(stage(n, 0, n % 500)));
+    let stages = (0..20_000).map(|n| Event::StageSubmitted(stage(n, 0, n % 1000)));
     let executors = (0..20_000).map(|id| Event::ExecutorAdded(ExecutorId(id), ProfileId::DEFAULT));
     engine.handle_events(NOW, app, &stages.chain(executors).collect::<Vec<_>>());
     assert_cheap(10, |n| {
@@ -149,4 +149,16 @@ fn a_tick_does_not_multiply_profiles_by_stages_or_by_executors() {
         drop(engine.poll_output(now));
     });
     assert!(engine.application_status(Time(10_000), app).is_some());
+}
+
+#[test]
+fn shuffles_cost_the_same_in_any_order() {
+    const SHUFFLES: u32 = 500_000;
+    let mut model = model(1, 1);
+    assert_cheap(SHUFFLES / 1000, |step| {
+        for n in step * 1000..(step + 1) * 1000 {
+            model.apply(NOW, &Event::ShuffleReceived(ExecutorId(0), ShuffleId(SHUFFLES - n)));
+        }
+    });
+    assert_eq!(model.executors.data(), SHUFFLES as usize);
 }
