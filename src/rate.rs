@@ -22,10 +22,6 @@ impl RateLimiter {
         Self { per_second: per_second.max(1), burst, earned_at: Instant::now() }
     }
 
-    pub fn per_second(&self) -> u32 {
-        self.per_second
-    }
-
     /// Uses `units` if the limit allows it, and says whether it did.
     pub fn try_spend(&mut self, units: u32) -> bool {
         let now = Instant::now();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use apportion_engine::output::Launch;
 use apportion_engine::{AppId, Registration};
 use apportion_proto::ExecutorCommand;
+use prost::Message;
 
 use crate::config::TenantRuntime;
 
@@ -26,6 +27,14 @@ impl Template {
         let shuffle_service = who.conf.get("spark.shuffle.service.enabled");
         let files_outlive_executors = shuffle_service.is_some_and(|on| on.eq_ignore_ascii_case("true"));
         Self { spark_id: who.spark_id.clone(), command, files_outlive_executors, runtime }
+    }
+
+    /// Roughly how many bytes a template with this command takes.
+    pub fn footprint(command: &ExecutorCommand) -> usize {
+        let ExecutorCommand { java_options, class_path, environment, host_environment, .. } = command;
+        let strings =
+            java_options.len() + class_path.len() + 2 * (environment.len() + host_environment.len());
+        command.encoded_len() + strings * 64
     }
 
     /// The application's own JVM options, with [`EXECUTOR_ID`] still in them.

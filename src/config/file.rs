@@ -42,6 +42,8 @@ pub struct Limits {
     pub streams_per_token: Option<Number<NonZeroU32>>,
     pub calls_per_second: Option<Number<NonZeroU32>>,
     pub messages_per_second: Option<Number<NonZeroU32>>,
+    pub admissions_per_second: Option<Number<NonZeroU32>>,
+    pub buffers_per_token: Option<String>,
 }
 
 /// PEM files.

@@ -3,8 +3,8 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use apportion_engine::Millis;
+use anyhow::{Context, Result, ensure};
+use apportion_engine::{Millis, units};
 
 use super::file::Server;
 use super::values::{Number, Span};
@@ -17,6 +17,10 @@ pub struct Service {
     pub streams_per_token: u32,
     /// For each token.
     pub calls_per_second: u32,
+    /// For each token.
+    pub admissions_per_second: u32,
+    /// In bytes.
+    pub buffers_per_token: usize,
     /// For each stream.
     pub messages_per_second: u32,
 }
@@ -35,11 +39,17 @@ impl Service {
                 "server.{key} is {time}: it must be from 1s to 1h"
             );
         }
+        let buffers = server.limits.buffers_per_token.as_deref().unwrap_or("192m");
+        let key_is = || format!("server.limits.buffers_per_token is {buffers:?}");
+        let buffers_mib = units::parse_mib(buffers, "").with_context(key_is)?;
+        ensure!(buffers_mib >= 16, "{}: it must be 16m or more", key_is());
         Ok(Self {
+            admissions_per_second: count(server.limits.admissions_per_second, 100),
+            buffers_per_token: buffers_mib.saturating_mul(units::MIB).try_into().unwrap_or(usize::MAX),
             lease: lease.into(),
             keep_alive: keep_alive.into(),
             retention: time(server.retention, 30 * 86_400),
-            streams_per_token: count(server.limits.streams_per_token, 30_000),
+            streams_per_token: count(server.limits.streams_per_token, 12_000),
             calls_per_second: count(server.limits.calls_per_second, 5_000),
             messages_per_second: count(server.limits.messages_per_second, 10_000),
         })

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use apportion_engine::output::{Launch, Message};
 use apportion_engine::{AppId, Engine, Time};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
-use super::input::{Connection, Hello};
+use super::Reservation;
+use super::input::{Connection, Greeting, Hello};
 use crate::cluster::Template;
 use crate::protocol::Report;
 
@@ -15,40 +16,47 @@ use crate::protocol::Report;
 const UNREAD_LIMIT: usize = 256;
 
 struct Driver {
+    /// Counts its streams. Reports from all but the last are dropped.
     serial: u64,
     downlink: Option<mpsc::Sender<Box<Message>>>,
     /// Messages before the welcome were meant for an earlier stream.
     welcomed: bool,
     /// Kept in memory only, since it holds secrets. After a restart the driver brings it again.
     template: Option<Arc<Template>>,
+    _memory: Option<Reservation>,
 }
 
 #[derive(Default)]
 pub struct Drivers {
     by_app: HashMap<AppId, Driver>,
-    connections: u64,
     /// The warm pools stand in for drivers in their containers' launches.
     pub warm: Vec<Arc<Template>>,
 }
 
 impl Drivers {
-    pub fn greet(&mut self, now: Time, engine: &mut Engine, mut hello: Hello) {
-        let mut template = hello.template.map(Arc::new);
+    pub fn greet(&mut self, now: Time, engine: &mut Engine, hello: Hello, reply: oneshot::Sender<Greeting>) {
+        let Hello { mut registration, arrival, template, memory } = hello;
         // A term's first hello says how executors start. Later ones change nothing, even if they raced with it.
-        if let Some((app, admitted)) = engine.find_by_resume_key(&hello.registration.resume_key)
-            && let Some(driver) = self.by_app.get(&app)
+        if let Some((app, admitted)) = engine.find_by_resume_key(&registration.resume_key)
+            && self.by_app.contains_key(&app)
         {
-            template.clone_from(&driver.template);
-            hello.registration.warm_pools.clone_from(&admitted.warm_pools);
+            registration.warm_pools.clone_from(&admitted.warm_pools);
         }
-        let admitted = engine.handle_hello(now, hello.registration, hello.arrival).map(|app| {
-            self.connections += 1;
+        let greeting = engine.handle_hello(now, registration, arrival).map(|app| {
+            let driver = self.by_app.entry(app).or_insert_with(|| Driver {
+                serial: 0,
+                downlink: None,
+                welcomed: false,
+                template: template.map(Arc::new),
+                _memory: memory,
+            });
             let (sender, downlink) = mpsc::channel(UNREAD_LIMIT);
-            let serial = self.connections;
-            self.by_app.insert(app, Driver { serial, downlink: Some(sender), welcomed: false, template });
-            (Connection { app, serial }, downlink)
+            driver.serial += 1;
+            driver.downlink = Some(sender);
+            driver.welcomed = false;
+            (Connection { app, serial: driver.serial }, downlink)
         });
-        if let Err(Ok((connection, _))) = hello.reply.send(admitted) {
+        if let Err(Ok((connection, _))) = reply.send(greeting) {
             self.hear(now, engine, connection, Report::Disconnected);
         }
     }

@@ -1,6 +1,7 @@
 //! How the rest of the service reaches the coordinator's task.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use apportion_engine::output::Message;
 use apportion_engine::reasons::{ContainerEvent, LaunchError, Refusal};
@@ -8,7 +9,8 @@ use apportion_engine::status::ApplicationStatus;
 use apportion_engine::{AppId, Arrival, ContainerId, Engine, Registration, Time};
 use tokio::sync::{mpsc, oneshot};
 
-use super::ReportPermit;
+use super::inbox::{Inbox, Lane, Stopped};
+use super::{ReportPermit, Reservation};
 use crate::cluster::Template;
 use crate::protocol::Report;
 
@@ -24,18 +26,22 @@ pub struct Connection {
 /// Closes when the stream is replaced, or when the driver has not read what it was sent.
 pub type Downlink = mpsc::Receiver<Box<Message>>;
 
+/// The answer to a hello.
+pub type Greeting = Result<(Connection, Downlink), Refusal>;
+
 pub struct Hello {
     pub registration: Registration,
     pub arrival: Arrival,
     /// Set for a managed application.
     pub template: Option<Template>,
-    pub reply: oneshot::Sender<Result<(Connection, Downlink), Refusal>>,
+    /// For the registration and the template. It is held for as long as they are.
+    pub memory: Option<Reservation>,
 }
 
 type Task = Box<dyn FnOnce(Time, &mut Engine) + Send>;
 
 pub enum Input {
-    Hello(Box<Hello>),
+    Hello(Box<Hello>, oneshot::Sender<Greeting>),
     Report(Connection, Report, Option<ReportPermit>),
     Launched(ContainerId, Result<(), LaunchError>),
     Container(ContainerId, ContainerEvent),
@@ -50,34 +56,64 @@ pub enum Input {
     Sync(oneshot::Sender<()>),
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("the coordinator has stopped leading")]
-pub struct Stopped;
-
+/// Sends input on behalf of one token, or of the service itself. Input through one handle keeps its order.
 #[derive(Clone)]
 pub struct Handle {
-    inputs: mpsc::Sender<Input>,
+    inbox: Arc<Inbox<Input>>,
+    lane: Lane,
 }
 
 impl Handle {
-    pub(super) fn new(inputs: mpsc::Sender<Input>) -> Self {
-        Self { inputs }
+    pub(super) fn new(inbox: Arc<Inbox<Input>>, lane: Lane) -> Self {
+        Self { inbox, lane }
     }
 
-    /// Waits while the queue is full, which slows the sender and nobody else.
+    /// A handle whose input takes that token's share of the coordinator's time.
+    pub fn for_token(&self, token: &str) -> Self {
+        Self { inbox: Arc::clone(&self.inbox), lane: self.inbox.lane(token) }
+    }
+
+    /// Waits while too much of the same token's input is queued.
     pub async fn send(&self, input: Input) -> Result<(), Stopped> {
-        self.inputs.send(input).await.or(Err(Stopped))
+        self.inbox.send(&self.lane, input).await
     }
 
+    /// Fails every call that waits, and all later ones, even if the coordinator's task is stuck.
+    pub fn close(&self) {
+        self.inbox.close();
+    }
+
+    pub async fn closed(&self) {
+        self.inbox.closed().await;
+    }
+
+    async fn ask<T>(&self, input: impl FnOnce(oneshot::Sender<T>) -> Input) -> Result<T, Stopped> {
+        let (reply, answer) = oneshot::channel();
+        self.send(input(reply)).await?;
+        tokio::select! {
+            biased;
+            answer = answer => answer.or(Err(Stopped)),
+            () = self.closed() => Err(Stopped),
+        }
+    }
+
+    pub async fn greet(&self, hello: Hello) -> Result<Greeting, Stopped> {
+        self.ask(|reply| Input::Hello(Box::new(hello), reply)).await
+    }
+
+    /// [`Handle::greet`], for a hello whose memory is charged to no budget.
     pub async fn hello(
         &self,
         registration: Registration,
         arrival: Arrival,
         template: Option<Template>,
-    ) -> Result<Result<(Connection, Downlink), Refusal>, Stopped> {
-        let (reply, answer) = oneshot::channel();
-        self.send(Input::Hello(Box::new(Hello { registration, arrival, template, reply }))).await?;
-        answer.await.or(Err(Stopped))
+    ) -> Result<Greeting, Stopped> {
+        self.greet(Hello { registration, arrival, template, memory: None }).await
+    }
+
+    /// Returns when all that was sent through this handle has been handled, and what was decided is stored.
+    pub async fn sync(&self) -> Result<(), Stopped> {
+        self.ask(Input::Sync).await
     }
 
     /// The same as [`Handle::with_engine`], but it returns only when what `task` decided is stored.
@@ -85,9 +121,8 @@ impl Handle {
         &self,
         task: impl FnOnce(Time, &mut Engine) -> T + Send + 'static,
     ) -> Result<T, Stopped> {
-        let (done, (reply, stored)) = (self.with_engine(task).await?, oneshot::channel());
-        self.send(Input::Sync(reply)).await?;
-        stored.await.map(|()| done).or(Err(Stopped))
+        let done = self.with_engine(task).await?;
+        self.sync().await.map(|()| done)
     }
 
     /// Oldest first. They are read a few at a time, with decisions in between.
@@ -111,8 +146,6 @@ impl Handle {
         &self,
         task: impl FnOnce(Time, &mut Engine) -> T + Send + 'static,
     ) -> Result<T, Stopped> {
-        let (reply, answer) = oneshot::channel();
-        self.send(Input::Run(Box::new(|now, engine| drop(reply.send(task(now, engine)))))).await?;
-        answer.await.or(Err(Stopped))
+        self.ask(|reply| Input::Run(Box::new(|now, engine| drop(reply.send(task(now, engine)))))).await
     }
 }

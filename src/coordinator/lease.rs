@@ -13,13 +13,16 @@ use crate::store::{Epoch, Heartbeat, Journal, StoreError};
 
 /// Renewals, and a standby's looks, in one length of the lease.
 const BEATS_PER_LEASE: u32 = 8;
+/// With a database that is not shared, the lease only shows that the coordinator is not stuck. It is this much longer,
+/// since no standby would take over.
+const UNSHARED_LEASES: u32 = 10;
 
 /// Why a coordinator does not lead.
 #[derive(Debug, thiserror::Error)]
 pub enum NotLeading {
     #[error("it is a standby")]
     Standby,
-    #[error("its lease ran out before the database renewed it")]
+    #[error("its lease ran out before it was renewed")]
     Lapsed,
     #[error("it cannot use the database: {0}")]
     Database(#[from] StoreError),
@@ -38,6 +41,24 @@ pub struct Lease {
     pub(super) candidate: Candidate,
     /// No standby takes over before this.
     until: watch::Sender<Instant>,
+}
+
+/// When a lease runs out, for any task to follow.
+pub struct Expiry(watch::Receiver<Instant>);
+
+impl Expiry {
+    /// Reads the clock at every poll, since a timer may not have fired yet.
+    pub async fn passed(&self) {
+        let mut timer = pin!(sleep_until(*self.0.borrow()));
+        poll_fn(|cx| {
+            let until = *self.0.borrow();
+            if timer.deadline() != until {
+                timer.as_mut().reset(until);
+            }
+            if Instant::now() >= until { Poll::Ready(()) } else { timer.as_mut().poll(cx) }
+        })
+        .await;
+    }
 }
 
 impl Candidate {
@@ -82,43 +103,33 @@ impl Candidate {
 
     /// For a write that is about to be sent. It is a little short, since two machines' clocks run at different speeds.
     fn expiry(&self) -> Instant {
-        Instant::now() + self.lease_time.mul_f64(0.95)
+        let leases = if self.journal.is_shared() { 1 } else { UNSHARED_LEASES };
+        Instant::now() + (self.lease_time * leases).mul_f64(0.95)
     }
 }
 
 impl Lease {
     /// Runs `work` for as long as the lease holds, and renews it meanwhile.
     pub async fn guard<T>(&self, work: impl Future<Output = T>) -> Result<T, NotLeading> {
-        if !self.candidate.journal.is_shared() {
-            return Ok(work.await);
-        }
+        let expiry = self.expiry();
         tokio::select! {
             biased; // After a freeze, the lapse is noticed before anything else runs.
-            () = self.lapse() => Err(NotLeading::Lapsed),
+            () = expiry.passed() => Err(NotLeading::Lapsed),
             error = self.renew() => Err(error.into()),
             done = work => Ok(done),
         }
     }
 
-    /// Reads the clock at every poll, since a timer may not have fired yet.
-    async fn lapse(&self) {
-        let mut timer = pin!(sleep_until(*self.until.borrow()));
-        poll_fn(|cx| {
-            let until = *self.until.borrow();
-            if timer.deadline() != until {
-                timer.as_mut().reset(until);
-            }
-            if Instant::now() >= until { Poll::Ready(()) } else { timer.as_mut().poll(cx) }
-        })
-        .await;
+    pub fn expiry(&self) -> Expiry {
+        Expiry(self.until.subscribe())
     }
 
     async fn renew(&self) -> StoreError {
         loop {
             sleep(self.candidate.lease_time / BEATS_PER_LEASE).await;
-            if let Err(fenced @ StoreError::Fenced) =
-                self.extend_by(self.candidate.journal.renew(self.epoch)).await
-            {
+            let journal = &self.candidate.journal;
+            let write = async { if journal.is_shared() { journal.renew(self.epoch).await } else { Ok(()) } };
+            if let Err(fenced @ StoreError::Fenced) = self.extend_by(write).await {
                 return fenced;
             }
         }

@@ -5,11 +5,14 @@
 
 mod containers;
 mod drivers;
+mod inbox;
 mod input;
 mod lease;
+mod memory;
 mod stream_budget;
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use apportion_engine::output::{Effect, Launch, Output, Record};
@@ -19,8 +22,11 @@ pub use containers::Containers;
 use containers::Order;
 use drivers::Drivers;
 use futures_util::future::{Fuse, FusedFuture, FutureExt, TryFutureExt};
-pub use input::{Connection, Downlink, Handle, Input, Stopped};
-pub use lease::{Candidate, Lease, NotLeading};
+use inbox::Inbox;
+pub use inbox::Stopped;
+pub use input::{Connection, Downlink, Greeting, Handle, Hello, Input};
+pub use lease::{Candidate, Expiry, Lease, NotLeading};
+pub use memory::{MemoryBudget, OverBudget, Reservation};
 pub use stream_budget::{ReportPermit, StreamBudget};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
@@ -31,7 +37,8 @@ use crate::cluster::ContainerSpec;
 use crate::store::StoreError;
 use crate::telemetry::Observer;
 
-const QUEUE: usize = 1024;
+/// How long input is taken before the engine's output is polled, and how long the task runs before it yields.
+const TIME_SLICE: Duration = Duration::from_millis(2);
 const COMMIT_RETRY: Duration = Duration::from_millis(250);
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a shutdown waits for the containers of applications that have ended, and for its last commit.
@@ -41,7 +48,7 @@ const WIND_DOWN: Duration = Duration::from_secs(10);
 pub struct Coordinator {
     engine: Engine,
     clock: Clock,
-    inputs: mpsc::Receiver<Input>,
+    inbox: Arc<Inbox<Input>>,
     handle: Handle,
     drivers: Drivers,
     observer: Observer,
@@ -54,13 +61,14 @@ pub struct Coordinator {
 impl Coordinator {
     /// `engine` has been given what the store holds.
     pub fn new(engine: Engine, clock: Clock, observer: Observer) -> (Self, Handle) {
-        let (sender, inputs) = mpsc::channel(QUEUE);
-        let handle = Handle::new(sender);
+        let (inbox, own_lane) = Inbox::new();
+        let inbox = Arc::new(inbox);
+        let handle = Handle::new(Arc::clone(&inbox), own_lane);
         (
             Self {
                 engine,
                 clock,
-                inputs,
+                inbox,
                 handle: handle.clone(),
                 drivers: Drivers::default(),
                 observer,
@@ -98,9 +106,11 @@ impl Coordinator {
     async fn decide(&mut self, lease: &Lease, shutdown: &CancellationToken) -> Result<(), StoreError> {
         let (mut under_way, mut commits) = (pin!(Fuse::terminated()), 0);
         let mut shutting_down = pin!(shutdown.cancelled().fuse());
-        let (mut inputs, mut committing_since) = (Vec::with_capacity(QUEUE), Instant::now());
+        let mut committing_since = Instant::now();
+        let mut since_yield = Duration::ZERO;
         loop {
             if under_way.is_terminated() {
+                let polled_at = Instant::now();
                 let (output, syncs) =
                     (self.engine.poll_output(self.clock.now()), std::mem::take(&mut self.syncs));
                 let answer = move || syncs.into_iter().for_each(|sync| sync.send(()).unwrap_or_default());
@@ -116,8 +126,15 @@ impl Coordinator {
                     under_way.set(commit(lease, commits, output).inspect_ok(|_| answer()).fuse());
                     committing_since = Instant::now();
                 }
+                since_yield += polled_at.elapsed();
             }
-            let deadline = self.engine.poll_deadline();
+            // The lease's renewal and the adapter's calls share this task.
+            if since_yield >= TIME_SLICE {
+                since_yield = Duration::ZERO;
+                tokio::task::yield_now().await;
+            }
+            // During a commit a deadline waits for the next poll, which may be the only thing that can move it.
+            let deadline = if under_way.is_terminated() { self.engine.poll_deadline() } else { None };
             tokio::select! {
                 biased;
                 () = &mut shutting_down => {}
@@ -126,18 +143,29 @@ impl Coordinator {
                     self.carry_out(effects?);
                 }
                 () = self.clock.sleep_until(deadline) => self.engine.handle_deadline(self.clock.now()),
-                _ = self.inputs.recv_many(&mut inputs, QUEUE) => {
-                    let now = self.clock.now();
-                    inputs.drain(..).for_each(|input| self.handle(now, input));
-                }
+                () = self.inbox.ready() => {}
             }
+            // Whatever woke the loop, so that a deadline that is always due keeps no input waiting.
+            since_yield += self.take_input();
         }
+    }
+
+    /// Handles what has arrived, for one time slice at most. Returns how long that took.
+    fn take_input(&mut self) -> Duration {
+        let (inbox, now) = (Arc::clone(&self.inbox), self.clock.now());
+        let mut spent = Duration::ZERO;
+        while spent < TIME_SLICE
+            && let Some(cost) = inbox.handle_next(|input| self.handle(now, input))
+        {
+            spent += cost;
+        }
+        spent
     }
 
     fn handle(&mut self, now: Time, input: Input) {
         let engine = &mut self.engine;
         match input {
-            Input::Hello(hello) => self.drivers.greet(now, engine, *hello),
+            Input::Hello(hello, reply) => self.drivers.greet(now, engine, *hello, reply),
             Input::Report(connection, report, None) => self.drivers.hear(now, engine, connection, report),
             Input::Report(connection, report, Some(permit)) => {
                 permit.spent.on(|| self.drivers.hear(now, engine, connection, report))
@@ -185,6 +213,12 @@ impl Coordinator {
     fn order(&self, order: Order) {
         // The receiver lives for as long as this does.
         let _ = self.orders.as_ref().map(|orders| orders.send(order));
+    }
+}
+
+impl Drop for Coordinator {
+    fn drop(&mut self) {
+        self.inbox.close();
     }
 }
 

@@ -1,4 +1,4 @@
-//! Keeps one stream from having more than its part of the coordinator's queue and time.
+//! Keeps one stream from having more than its part of its token's queue and time.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
+use super::Reservation;
 use crate::rate::RateLimiter;
 
 const REPORTS_IN_QUEUE: usize = 8;
@@ -24,9 +25,10 @@ pub struct StreamBudget {
 #[derive(Clone, Default)]
 pub struct TimeSpent(Arc<AtomicU64>);
 
-/// A place in the queue for one report.
+/// A place in the queue for one report, and the memory of the message that it came in.
 pub struct ReportPermit {
     _place: OwnedSemaphorePermit,
+    _memory: Arc<Reservation>,
     pub(super) spent: TimeSpent,
 }
 
@@ -60,9 +62,9 @@ impl StreamBudget {
         self.time.spend(micros.try_into().unwrap_or(u32::MAX)).await;
     }
 
-    pub async fn permit(&mut self) -> Option<ReportPermit> {
+    pub async fn permit(&mut self, memory: Arc<Reservation>) -> Option<ReportPermit> {
         self.rest().await;
         let place = Arc::clone(&self.places).acquire_owned().await.ok()?;
-        Some(ReportPermit { _place: place, spent: self.spent.clone() })
+        Some(ReportPermit { _place: place, _memory: memory, spent: self.spent.clone() })
     }
 }

@@ -1,16 +1,16 @@
 //! Tokens: who a caller is, and what it may do.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::sync::{Arc, PoisonError, RwLock};
 
 use apportion_engine::path_up;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use tonic::{Request, Status};
 
+use super::token_budget::TokenBudget;
 use crate::config::Service;
-use crate::rate::RateLimiter;
+use crate::coordinator::Handle;
 use crate::secret;
 use crate::store::{Rights, Role, StoredToken};
 
@@ -20,8 +20,7 @@ pub struct Caller {
     pub rights: Rights,
     /// Ends its open streams.
     pub revoked: CancellationToken,
-    streams: Arc<Semaphore>,
-    calls: Mutex<RateLimiter>,
+    pub budget: TokenBudget,
 }
 
 impl Caller {
@@ -33,15 +32,6 @@ impl Caller {
             .ok_or_else(|| Status::unauthenticated("the call was not authenticated"))
     }
 
-    pub fn open_stream(&self) -> Result<OwnedSemaphorePermit, Status> {
-        let full = |_| {
-            Status::resource_exhausted(
-                "the token has as many streams open as server.limits.streams_per_token allows",
-            )
-        };
-        Arc::clone(&self.streams).try_acquire_owned().map_err(full)
-    }
-
     pub fn is_admin(&self) -> bool {
         self.rights.role == Role::Admin
     }
@@ -51,27 +41,30 @@ impl Caller {
     }
 
     pub fn scope(&self) -> TenantScope {
-        TenantScope(self.rights.tenants.as_slice().into())
-    }
-
-    fn spend_a_call(self: Arc<Self>) -> Result<Arc<Self>, Status> {
-        let allowed = self.calls.lock().unwrap_or_else(PoisonError::into_inner).try_spend(1);
-        allowed.then_some(self).ok_or_else(|| {
-            Status::resource_exhausted(
-                "the token makes more calls than server.limits.calls_per_second allows",
-            )
-        })
+        TenantScope { tenants: self.rights.tenants.as_slice().into(), token: Some(self.id.as_str().into()) }
     }
 }
 
-/// The tenants that someone acts for. By default, all.
+/// The tenants that someone acts for. By default all, and for the service itself.
 #[derive(Clone, Default)]
-pub struct TenantScope(Arc<[String]>);
+pub struct TenantScope {
+    tenants: Arc<[String]>,
+    token: Option<Arc<str>>,
+}
 
 impl TenantScope {
     /// A token for a tenant covers the tenants below it too.
     pub fn covers(&self, tenant: &str) -> bool {
-        self.0.is_empty() || path_up(tenant).any(|name| self.0.iter().any(|own| own == name))
+        self.tenants.is_empty() || path_up(tenant).any(|name| self.tenants.iter().any(|own| own == name))
+    }
+
+    pub fn with_all_tenants(self) -> Self {
+        Self { tenants: Arc::default(), ..self }
+    }
+
+    /// The handle that charges the asker's token for the coordinator's time.
+    pub fn charged(&self, coordinator: &Handle) -> Handle {
+        self.token.as_ref().map_or_else(|| coordinator.clone(), |token| coordinator.for_token(token))
     }
 }
 
@@ -100,8 +93,7 @@ impl Tokens {
             id: token.id().to_owned(),
             rights: token.rights,
             revoked: CancellationToken::new(),
-            streams: Arc::new(Semaphore::new(limits.streams_per_token as usize)),
-            calls: Mutex::new(RateLimiter::new(limits.calls_per_second)),
+            budget: TokenBudget::new(limits),
         });
         self.0
             .write()
@@ -138,6 +130,7 @@ impl Tokens {
 
     fn find(&self, key: &Key) -> Result<Arc<Caller>, Status> {
         let caller = self.0.read().unwrap_or_else(PoisonError::into_inner).get(key).cloned();
-        caller.ok_or_else(|| Status::unauthenticated("the token is not valid"))?.spend_a_call()
+        let caller = caller.ok_or_else(|| Status::unauthenticated("the token is not valid"))?;
+        caller.budget.spend_call().map(|()| caller)
     }
 }

@@ -1,23 +1,31 @@
 //! The gRPC listener, and the layers around its services.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use apportion_proto::MAX_MESSAGE_BYTES;
 use apportion_proto::admin_service_server::AdminServiceServer;
 use apportion_proto::driver_service_server::DriverServiceServer;
+use axum::http;
+use http_body_util::BodyExt;
 use tokio::net::TcpListener;
+use tonic::body::Body;
 use tonic::server::NamedService;
 use tonic::service::{InterceptorLayer, LayerExt};
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Status};
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
+use tower::layer::layer_fn;
+use tower::util::MapRequestLayer;
+use tower::{Service, ServiceExt, service_fn};
 
 use super::admin::Admin;
+use super::auth::Caller;
 use super::leadership::{self, Role, Roles};
 use super::live_config::LiveConfig;
+use super::reader::{self, STREAM_WINDOW};
 use super::session::Sessions;
 use crate::coordinator::Stopped;
 
@@ -26,7 +34,8 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 const KEEP_ALIVE_TIMEOUT: Duration = Duration::from_secs(20);
 const CALLS_PER_CONNECTION: usize = 64;
 const STREAMS_PER_CONNECTION: u32 = 1024;
-const MAX_ADMIN_MESSAGE_BYTES: usize = 64 << 10;
+/// For every service but the drivers'.
+const MAX_QUERY_BYTES: usize = 64 << 10;
 
 pub async fn serve(listener: TcpListener, config: Arc<LiveConfig>, roles: Roles) -> Result<()> {
     let (health, health_service) = tonic_health::server::health_reporter();
@@ -42,6 +51,8 @@ pub async fn serve(listener: TcpListener, config: Arc<LiveConfig>, roles: Roles)
             .register_encoded_file_descriptor_set(apportion_proto::FILE_DESCRIPTOR_SET)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
+    let v1 = reflection().build_v1()?.max_decoding_message_size(MAX_QUERY_BYTES);
+    let v1alpha = reflection().build_v1alpha()?.max_decoding_message_size(MAX_QUERY_BYTES);
     let current = roles.clone();
     let authenticated = InterceptorLayer::new(move |request| authenticate(&current, request));
     let drivers = DriverServiceServer::new(Sessions { config: Arc::clone(&config) });
@@ -54,11 +65,17 @@ pub async fn serve(listener: TcpListener, config: Arc<LiveConfig>, roles: Roles)
         .max_concurrent_streams(STREAMS_PER_CONNECTION)
         .concurrency_limit_per_connection(CALLS_PER_CONNECTION)
         .timeout(CALL_TIMEOUT)
-        .add_service(health_service) // The only one without a token, so that probes need no secret.
-        .add_service(authenticated.named_layer(reflection().build_v1()?))
-        .add_service(authenticated.named_layer(reflection().build_v1alpha()?))
-        .add_service(authenticated.named_layer(drivers.max_decoding_message_size(MAX_MESSAGE_BYTES)))
-        .add_service(authenticated.named_layer(admin.max_decoding_message_size(MAX_ADMIN_MESSAGE_BYTES)))
+        .initial_stream_window_size(STREAM_WINDOW as u32)
+        // The only one without a token, so that probes need no secret.
+        .add_service(health_service.max_decoding_message_size(MAX_QUERY_BYTES))
+        .add_service(authenticated.named_layer(layer_fn(count_queries).named_layer(v1)))
+        .add_service(authenticated.named_layer(layer_fn(count_queries).named_layer(v1alpha)))
+        .add_service(authenticated.named_layer(
+            layer_fn(count_queries).named_layer(admin.max_decoding_message_size(MAX_QUERY_BYTES)),
+        ))
+        .add_service(
+            authenticated.named_layer(MapRequestLayer::new(reader::set_body_aside).named_layer(drivers)),
+        )
         .serve_with_incoming_shutdown(
             TcpIncoming::from(listener).with_nodelay(Some(true)),
             leadership::stopped(roles),
@@ -89,6 +106,31 @@ fn authenticate(roles: &Roles, mut request: Request<()>) -> Result<Request<()>, 
     request.extensions_mut().insert(caller);
     request.extensions_mut().insert(term);
     Ok(request)
+}
+
+/// Counts each call against its token until its answer has been sent, which a caller that does not read can put off.
+fn count_queries<S>(
+    service: S,
+) -> impl Service<http::Request<Body>, Response = http::Response<Body>, Error = Infallible, Future: Send> + Clone
+where
+    S: Service<http::Request<Body>, Response = http::Response<Body>, Error = Infallible, Future: Send>,
+    S: Clone + Send,
+{
+    service_fn(move |request: http::Request<Body>| {
+        let query = request.extensions().get::<Arc<Caller>>().map(|caller| caller.budget.begin_query());
+        let call = service.clone().oneshot(request);
+        async move {
+            let query = match query.transpose() {
+                Ok(query) => query,
+                Err(status) => return Ok(status.into_http()),
+            };
+            let hold_query = move |frame| {
+                let _held = &query;
+                frame
+            };
+            Ok(call.await?.map(|body| Body::new(body.map_frame(hold_query))))
+        }
+    })
 }
 
 impl From<Stopped> for Status {

@@ -33,7 +33,7 @@ pub async fn serve(
         let (roles, metrics) = state.clone();
         tokio::spawn(async move {
             while roles.has_changed().is_ok() {
-                take_census(&roles, &metrics).await;
+                take_census(&roles, &metrics, TenantScope::default()).await;
                 tokio::time::sleep(CENSUS_FOR_EXPORT_EVERY).await;
             }
         });
@@ -60,9 +60,9 @@ async fn ready(State((roles, _)): State<(Roles, Arc<Metrics>)>) -> (StatusCode, 
     }
 }
 
-async fn take_census(roles: &Roles, metrics: &Metrics) {
+async fn take_census(roles: &Roles, metrics: &Metrics, asker: TenantScope) {
     let term = roles.borrow().term();
-    let status = async { term.ok()?.status(TenantScope::default()).await.ok() }.await;
+    let status = async { term.ok()?.status(asker.with_all_tenants()).await.ok() }.await;
     metrics.set(Census::new(roles.borrow().is_ready(), status.as_ref()));
 }
 
@@ -73,12 +73,10 @@ async fn scrape(
     // Only a leader knows the tokens.
     let (term, header) =
         (roles.borrow().term().ok(), headers.get(AUTHORIZATION).and_then(|header| header.to_str().ok()));
-    let scope = term
-        .map(|term| term.tokens.valid.admit(header))
-        .transpose()
-        .map_err(failure)?
-        .map(|caller| caller.scope());
-    take_census(&roles, &metrics).await;
+    let caller = term.map(|term| term.tokens.valid.admit(header)).transpose().map_err(failure)?;
+    let _query = caller.as_ref().map(|caller| caller.budget.begin_query()).transpose().map_err(failure)?;
+    let scope = caller.map(|caller| caller.scope());
+    take_census(&roles, &metrics, scope.clone().unwrap_or_default()).await;
     let page = metrics.page(scope.map(|scope| move |tenant: &str| scope.covers(tenant)));
     Ok((
         [(CONTENT_TYPE, prometheus::TEXT_FORMAT)],

@@ -15,6 +15,7 @@ use super::adapters::Adapters;
 use super::live_config::LiveConfig;
 use super::token_admin::TokenAdmin;
 use super::trend::Trend;
+use super::watchdog;
 use crate::clock::Clock;
 use crate::cluster::warm::WarmPools;
 use crate::coordinator::{Candidate, Coordinator, Handle, Lease, NotLeading};
@@ -154,12 +155,15 @@ impl Leadership {
             warm: self.adapters.warm_pools(&config),
         });
         self.role.send_replace(Role::Leader(Arc::clone(&term)));
+        tokio::spawn(watchdog::step_down_at_lapse(lease.expiry(), Arc::clone(&term), self.role.clone()));
         drop(no_reload);
         tracing::info!(epoch = lease.epoch.0, applications, "leading");
         tokio::select! {
             outcome = coordinator.run(lease, containers, shutdown.clone()) => Ok(outcome?),
             never = self.prune(lease.epoch, clock) => match never {},
             never = term.trend.follow(&term.coordinator) => match never {},
+            // The watchdog has seen the lease lapse, though a late renewal may have hidden that from its guard.
+            () = term.coordinator.closed() => Ok(()),
         }
     }
 

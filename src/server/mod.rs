@@ -3,15 +3,19 @@
 mod adapters;
 mod admin;
 mod auth;
+mod driver_stream;
 mod grpc;
 mod http;
 mod leadership;
 mod live_config;
 mod permission;
+mod reader;
 mod reports;
 mod session;
 mod token_admin;
+mod token_budget;
 mod trend;
+pub mod watchdog;
 mod web;
 
 use std::net::SocketAddr;

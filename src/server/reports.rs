@@ -31,11 +31,12 @@ pub fn is_named(key: &str, id: AppId, who: &Registration) -> bool {
 impl Term {
     pub async fn status(&self, scope: TenantScope) -> Result<GetStatusResponse, Status> {
         let look = |_, engine: &mut Engine| (engine.tenant_statuses(), engine.warm_executors());
-        let (tenants, warm_executors) = self.coordinator.with_engine(look).await?;
+        let coordinator = scope.charged(&self.coordinator);
+        let (tenants, warm_executors) = coordinator.with_engine(look).await?;
         let mut tenants = tenants.into_iter().map(tenant);
         let (cluster, tenants) =
             (tenants.next(), tenants.filter(|tenant| scope.covers(&tenant.name)).collect());
-        let applications = self.coordinator.applications(move |who| scope.covers(&who.tenant)).await?;
+        let applications = coordinator.applications(move |who| scope.covers(&who.tenant)).await?;
         Ok(GetStatusResponse {
             cluster,
             tenants,
@@ -60,7 +61,7 @@ impl Term {
                 (now, id.and_then(|id| engine.explain(now, id, |tenant| scope.covers(tenant))))
             }
         };
-        let (mut response, timeline) = match self.coordinator.with_engine(look).await? {
+        let (mut response, timeline) = match scope.charged(&self.coordinator).with_engine(look).await? {
             (now, Some(explanation)) => running(now, explanation),
             (now, None) => {
                 let unknown =

@@ -1,35 +1,28 @@
-//! The driver service: one stream per driver. Whatever goes wrong on a stream ends that stream alone.
+//! The driver service: turns a hello into a stream, or into a refusal.
 
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::Arc;
 
-use apportion_engine::output::Message;
-use apportion_engine::reasons::EndReason;
-use apportion_engine::{Arrival, Enforcement, Engine, Registration};
+use apportion_engine::{Arrival, Enforcement, Engine, Mode, Registration};
 use apportion_proto::driver_service_server::DriverService;
-use apportion_proto::session_request::Message as Up;
 use apportion_proto::session_response::Message as Down;
 use apportion_proto::{
-    ConsultRequest, ConsultResponse, Hello, Mode, Refusal, Resync, SessionRequest, SessionResponse,
+    self as proto, ConsultRequest, ConsultResponse, ExecutorCommand, Refusal, SessionRequest, SessionResponse,
 };
 use futures_util::stream::{self, BoxStream, StreamExt};
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Code, Request, Response, Status, Streaming};
+use tonic::{Request, Response, Status, Streaming};
 
 use super::auth::Caller;
+use super::driver_stream::DriverStream;
 use super::leadership::Term;
 use super::live_config::LiveConfig;
 use super::permission;
+use super::reader::MessageReader;
 use crate::cluster::Template;
-use crate::coordinator::{Connection, Downlink, Handle, Input, StreamBudget};
-use crate::protocol::Report;
-use crate::protocol::downstream;
-use crate::protocol::upstream::{self, Decoded, Decoder, Malformed};
-use crate::rate::RateLimiter;
+use crate::coordinator::{Greeting, Handle, Hello, Reservation};
+use crate::protocol::upstream::{self, MAX_HELLO_BYTES, Malformed};
 
-type Responses = mpsc::Sender<Box<Result<SessionResponse, Status>>>;
+/// A registration takes about this many times more memory than its JSON has bytes.
+const REGISTRATION_EXPANSION: usize = 4;
 
 pub struct Sessions {
     pub config: Arc<LiveConfig>,
@@ -38,42 +31,6 @@ pub struct Sessions {
 impl From<Malformed> for Status {
     fn from(malformed: Malformed) -> Self {
         Self::invalid_argument(malformed.to_string())
-    }
-}
-
-impl Sessions {
-    /// Settles which application a hello is for. If its resume key is known, nothing else that it says of itself counts.
-    async fn identify(
-        &self,
-        caller: &Caller,
-        term: &Term,
-        hello: Hello,
-    ) -> Result<(Registration, Arrival, Option<Template>), Status> {
-        let (mut who, mut arrival, command) = upstream::hello(hello)?;
-        let config = self.config.get();
-        let key = who.resume_key.clone();
-        let find = move |_, engine: &mut Engine| Some(engine.find_by_resume_key(&key)?.1.clone());
-        match term.coordinator.with_engine(find).await? {
-            Some(admitted) if permission::may_resume(caller, &admitted) => {
-                who = admitted;
-                arrival = Arrival::Returning;
-            }
-            _ => {
-                if arrival != Arrival::Returning {
-                    config.identity.check(&who).map_err(|error| Status::aborted(error.to_string()))?;
-                }
-                permission::authorize(caller, &config, &mut who)?;
-            }
-        }
-        if who.mode != apportion_engine::Mode::Managed || who.queued {
-            return Ok((who, arrival, None));
-        }
-        if command.driver_url.is_empty() {
-            return Err(Malformed::Missing("hello.executor_command.driver_url").into());
-        }
-        let template = Template::new(&who, command, permission::admitted_runtime(caller, &config, &who)?);
-        who.warm_pools = term.warm.matching(&template);
-        Ok((who, arrival, Some(template)))
     }
 }
 
@@ -86,136 +43,117 @@ impl DriverService for Sessions {
         request: Request<Streaming<SessionRequest>>,
     ) -> Result<Response<Self::SessionStream>, Status> {
         let (caller, term) = (Caller::of(&request)?, Term::of(&request)?);
-        let (place, rate) =
-            (caller.open_stream()?, RateLimiter::new(self.config.get().service.messages_per_second));
-        let mut requests = request.into_inner();
-        let Some(Up::Hello(hello)) = receive(&mut requests).await?.and_then(|request| request.message) else {
-            return Err(Malformed::HelloOutOfPlace.into());
+        let place = caller.budget.open_stream()?;
+        let coordinator = term.coordinator.for_token(&caller.id);
+        let mut reader = MessageReader::of(request, caller.budget.memory());
+        let hello = reader.next("hello", MAX_HELLO_BYTES).await?.ok_or(Malformed::HelloOutOfPlace)?;
+        let greet = async {
+            let ((who, arrival, command), mut memory) =
+                hello.decode(&caller.budget, upstream::first_message).await?;
+            memory.resize(Template::footprint(&command) + stored_bytes(&who) * REGISTRATION_EXPANSION)?;
+            let (who, arrival) = self.identify(&caller, &coordinator, who, arrival).await?;
+            let id = who.spark_id.clone();
+            let hello = self.complete(&caller, &term, who, arrival, command, memory)?;
+            Ok((id, greet(&caller, &coordinator, hello).await?))
         };
-        let (registration, arrival, template) = self.identify(&caller, &term, *hello).await?;
-        let (id, coordinator) = (registration.spark_id.clone(), term.coordinator.clone());
-        let stream = match coordinator.hello(registration, arrival, template).await? {
-            Ok((connection, downlink)) => {
-                let (responses, outgoing) = mpsc::channel(1);
-                let stream = Stream { coordinator, connection, responses };
-                tokio::spawn(async move {
-                    stream.run(&caller, requests, downlink, rate).await;
-                    drop(place);
-                });
-                ReceiverStream::new(outgoing).map(|response| *response).boxed()
+        let responses = match reader.charge_during(greet).await? {
+            (_, Ok((connection, downlink))) => {
+                let messages_per_second = self.config.get().service.messages_per_second;
+                let stream = DriverStream { caller, coordinator, connection, messages_per_second };
+                stream.spawn(reader, downlink, place)
             }
-            Err(refusal) => {
+            (id, Err(refusal)) => {
                 let message = refusal.to_string();
                 tracing::info!(id, reason = message, "application refused");
                 stream::iter([Ok(Down::Refusal(Refusal { message }).into())]).boxed()
             }
         };
-        Ok(Response::new(stream))
+        Ok(Response::new(responses))
     }
 
     async fn consult(&self, request: Request<ConsultRequest>) -> Result<Response<ConsultResponse>, Status> {
         let (caller, config) = (Caller::of(&request)?, self.config.get());
-        let mut who = upstream::consultation(request.into_inner());
+        let _place = caller.budget.open_stream()?;
+        let mut reader = MessageReader::of(request, caller.budget.memory());
+        let request =
+            reader.next("request", MAX_HELLO_BYTES).await?.ok_or(Malformed::Missing("the request"))?;
+        let (mut who, _) = request.decode(&caller.budget, upstream::consultation).await?;
         permission::authorize(&caller, &config, &mut who)?;
         let observes =
             who.conf.asks_to_be_observed().map_err(|error| Status::invalid_argument(error.to_string()))?
                 || config.tenants.get(&who.tenant).is_some_and(|tenant| tenant.mode == Enforcement::Observe);
-        Ok(Response::new(ConsultResponse {
-            mode: if observes { Mode::Observe } else { Mode::Attached }.into(),
-        }))
+        let mode = if observes { proto::Mode::Observe } else { proto::Mode::Attached };
+        Ok(Response::new(ConsultResponse { mode: mode.into() }))
     }
 }
 
-async fn receive(requests: &mut Streaming<SessionRequest>) -> Result<Option<SessionRequest>, Status> {
-    requests.message().await.map_err(|status| {
-        // tonic calls bytes that do not decode an internal error, which a client would retry for ever.
-        let undecodable = status.code() == Code::Internal && status.message().contains("decode");
-        if undecodable { Status::invalid_argument(status.message()) } else { status }
-    })
-}
-
-/// An admitted application's stream.
-struct Stream {
-    coordinator: Handle,
-    connection: Connection,
-    responses: Responses,
-}
-
-impl Stream {
-    async fn run(
-        self,
-        caller: &Caller,
-        requests: Streaming<SessionRequest>,
-        downlink: Downlink,
-        rate: RateLimiter,
-    ) {
-        let outcome = tokio::select! {
-            biased;
-            () = caller.revoked.cancelled() => Err(Status::unauthenticated("the token has been revoked")),
-            () = self.responses.closed() => Ok(()),
-            outcome = self.speak(downlink) => outcome,
-            outcome = self.listen(requests, rate) => outcome,
-        };
-        let _ = self.coordinator.send(Input::Report(self.connection, Report::Disconnected, None)).await;
-        if let Err(status) = outcome {
-            tracing::info!(app = %self.connection.app, reason = status.message(), "stream ended");
-            let _ = self.responses.send(Box::new(Err(status))).await;
-        }
-    }
-
-    async fn listen(
+impl Sessions {
+    /// Settles which application a hello is for. If its resume key is known, nothing else that it says of itself counts.
+    async fn identify(
         &self,
-        mut requests: Streaming<SessionRequest>,
-        mut rate: RateLimiter,
-    ) -> Result<(), Status> {
-        let (mut decoder, mut budget) = (Decoder::default(), StreamBudget::default());
-        loop {
-            budget.rest().await;
-            let next = async {
-                receive(&mut requests)
-                    .await?
-                    .map(|request| Ok::<_, Status>(decoder.decode(request)?))
-                    .transpose()
-            };
-            let mut next = pin!(next);
-            let Some(decoded) = poll_fn(|cx| budget.spent().on(|| next.as_mut().poll(cx))).await? else {
-                return Ok(());
-            };
-            if !rate.try_spend(1) {
-                let limit = rate.per_second();
-                return Err(Status::resource_exhausted(format!(
-                    "the stream sends more than {limit} messages a second, which is server.limits.messages_per_second"
-                )));
-            }
-            let Decoded::Reports(reports) = decoded else {
-                let _ = self.responses.send(Box::new(Ok(Down::Resync(Resync {}).into()))).await;
-                continue;
-            };
-            for report in reports {
-                let goodbye = matches!(report, Report::Goodbye);
-                self.coordinator.send(Input::Report(self.connection, report, budget.permit().await)).await?;
-                if goodbye {
-                    // The stream ends when the goodbye has been stored, and not before.
-                    return std::future::pending().await;
-                }
-            }
+        caller: &Caller,
+        coordinator: &Handle,
+        mut who: Registration,
+        arrival: Arrival,
+    ) -> Result<(Registration, Arrival), Status> {
+        let key = who.resume_key.clone();
+        let find = move |_, engine: &mut Engine| Some(engine.find_by_resume_key(&key)?.1.clone());
+        if let Some(admitted) = coordinator.with_engine(find).await?
+            && permission::may_resume(caller, &admitted)
+        {
+            return Ok((admitted, Arrival::Returning));
         }
+        let config = self.config.get();
+        if arrival != Arrival::Returning {
+            config.identity.check(&who).map_err(|error| Status::aborted(error.to_string()))?;
+        }
+        permission::authorize(caller, &config, &mut who)?;
+        Ok((who, arrival))
     }
 
-    async fn speak(&self, mut downlink: Downlink) -> Result<(), Status> {
-        while let Some(message) = downlink.recv().await {
-            let ended = match *message {
-                Message::Ended(EndReason::Finished) => return Ok(()),
-                Message::Ended(_) => true,
-                _ => false,
-            };
-            let response = downstream::message(self.connection.app, *message).into();
-            if self.responses.send(Box::new(Ok(response))).await.is_err() || ended {
-                return Ok(());
+    /// Adds what a managed application's executors are started from.
+    fn complete(
+        &self,
+        caller: &Caller,
+        term: &Term,
+        mut who: Registration,
+        arrival: Arrival,
+        command: ExecutorCommand,
+        memory: Reservation,
+    ) -> Result<Hello, Status> {
+        let mut template = None;
+        if who.mode == Mode::Managed && !who.queued {
+            if command.driver_url.is_empty() {
+                return Err(Malformed::Missing("hello.executor_command.driver_url").into());
             }
+            let runtime = permission::admitted_runtime(caller, &self.config.get(), &who)?;
+            who.warm_pools = term.warm.matching(template.insert(Template::new(&who, command, runtime)));
         }
-        Err(Status::unavailable(
-            "the coordinator has stopped leading, or this stream has been replaced or has fallen behind",
-        ))
+        Ok(Hello { registration: who, arrival, template, memory: Some(memory) })
     }
+}
+
+/// A new application must fit its token's budgets for memory and for the database. One that returns has done so.
+async fn greet(caller: &Caller, coordinator: &Handle, hello: Hello) -> Result<Greeting, Status> {
+    if hello.arrival == Arrival::Returning {
+        return Ok(coordinator.greet(hello).await?);
+    }
+    caller.budget.memory().check_headroom()?;
+    if hello.arrival == Arrival::Queue {
+        return Ok(coordinator.greet(hello).await?);
+    }
+    caller.budget.spend_admission(stored_bytes(&hello.registration))?;
+    let write = caller.budget.begin_write().await?;
+    let greeting = coordinator.greet(hello).await?;
+    // This call must not wait any more: if it were cancelled now, nothing would report the driver's absence.
+    let coordinator = coordinator.clone();
+    tokio::spawn(async move {
+        let _ = coordinator.sync().await;
+        drop(write);
+    });
+    Ok(greeting)
+}
+
+fn stored_bytes(who: &Registration) -> usize {
+    serde_json::to_vec(who).map_or(0, |json| json.len())
 }

@@ -101,10 +101,10 @@ async fn a_hello_or_a_snapshot_past_its_limit_is_refused_at_once() {
 
     let mut driver = Driver::connect(&service, attached("b", "", 1)).await;
     for chunk in 0..4 {
-        let executors = vec![Executor::default(); 800_000];
+        let executors = vec![Executor::default(); 60_000];
         driver
             .send(Up::Snapshot(Box::new(Snapshot { chunk, more: true, executors, ..Snapshot::default() })))
             .await;
     }
-    assert_contains(driver.end().await.unwrap_err().message(), "the snapshot has more than 3000000");
+    assert_contains(driver.end().await.unwrap_err().message(), "the snapshot has more than 200000 executors");
 }

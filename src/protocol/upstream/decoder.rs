@@ -9,14 +9,14 @@ use prost::Message;
 
 use crate::protocol::Report;
 
+use super::Malformed;
+use super::limits::{self, SnapshotCounts};
 use super::values::{
     attempt, blocks, executor_ids, executor_state, host, job, outcome, profile, release_mode, stage,
     stage_state, task,
 };
-use super::{MAX_SNAPSHOT_BYTES, MAX_SNAPSHOT_ENTRIES, Malformed};
 
-/// Other streams are heard between two parts of a batch. An event of the first kind may visit every executor.
-const WIDE_EVENTS_AT_ONCE: usize = 16;
+/// Other streams are heard between two parts of a batch.
 const EVENTS_AT_ONCE: usize = 4096;
 
 /// What to do with one message of a stream.
@@ -33,21 +33,34 @@ pub struct Decoder {
     snapshot: Snapshot,
     hosts: Vec<(ExecutorId, String)>,
     next_chunk: u32,
-    snapshot_bytes: usize,
-    snapshot_entries: usize,
+    counts: SnapshotCounts,
 }
 
 impl Decoder {
+    /// Decodes a `SessionRequest` as it came over the wire.
+    pub fn decode_bytes(&mut self, bytes: &[u8]) -> Result<Decoded, Malformed> {
+        limits::check_encoded(bytes)?;
+        self.decode(proto::SessionRequest::decode(bytes)?)
+    }
+
+    /// Roughly how many bytes the unfinished snapshot takes.
+    pub fn footprint(&self) -> usize {
+        self.counts.footprint()
+    }
+
     pub fn decode(&mut self, request: proto::SessionRequest) -> Result<Decoded, Malformed> {
         let report = match request.message.ok_or(Malformed::Missing("the request's message"))? {
             Up::Hello(_) => return Err(Malformed::HelloOutOfPlace),
             Up::Events(batch) => return events(batch).map(Decoded::Reports),
             Up::Snapshot(chunk) => return self.add_chunk(*chunk),
-            Up::ReleaseAnswer(answer) => Report::ReleaseAnswer {
-                mode: release_mode(answer.mode())?,
-                accepted: executor_ids(answer.accepted),
-                declined: executor_ids(answer.declined),
-            },
+            Up::ReleaseAnswer(answer) => {
+                limits::check_answer(&answer)?;
+                Report::ReleaseAnswer {
+                    mode: release_mode(answer.mode())?,
+                    accepted: executor_ids(answer.accepted),
+                    declined: executor_ids(answer.declined),
+                }
+            }
             Up::GrantApplied(applied) => Report::GrantApplied(applied.generation),
             Up::Goodbye(_) => Report::Goodbye,
         };
@@ -61,24 +74,8 @@ impl Decoder {
         if chunk.chunk != self.next_chunk {
             return Ok(if chunk.more { Decoded::Reports(Vec::new()) } else { Decoded::NeedsResync });
         }
-        self.next_chunk += 1;
-        self.snapshot_bytes += chunk.encoded_len();
-        if self.snapshot_bytes > MAX_SNAPSHOT_BYTES {
-            return Err(Malformed::TooLarge { what: "snapshot", limit: MAX_SNAPSHOT_BYTES });
-        }
-        self.snapshot_entries += [
-            chunk.executors.len(),
-            chunk.stages.len(),
-            chunk.running.len(),
-            chunk.jobs.len(),
-            chunk.executions.len(),
-            chunk.shuffles.len(),
-        ]
-        .iter()
-        .sum::<usize>();
-        if self.snapshot_entries > MAX_SNAPSHOT_ENTRIES {
-            return Err(Malformed::TooManyEntries);
-        }
+        self.next_chunk = self.next_chunk.wrapping_add(1);
+        self.counts.add(&chunk)?;
         self.hosts.extend(chunk.executors.iter().filter_map(host));
         let whole = &mut self.snapshot;
         whole.next_task = TaskId(chunk.next_task);
@@ -114,8 +111,9 @@ impl Decoder {
 
 /// Profiles come first, so that they are known before any stage of theirs.
 fn events(batch: proto::Events) -> Result<Vec<Report>, Malformed> {
+    limits::check_events(&batch)?;
     let (mut reports, mut events, mut hosts) =
-        (Vec::new(), Vec::with_capacity(batch.events.len()), Vec::new());
+        (Vec::new(), Vec::with_capacity(batch.events.len().min(EVENTS_AT_ONCE)), Vec::new());
     for kind in batch.events.into_iter().filter_map(|event| event.kind) {
         match kind {
             Kind::TaskStarted(run) => events.push(Event::TaskStarted(task(&run))),
@@ -162,13 +160,8 @@ fn events(batch: proto::Events) -> Result<Vec<Report>, Malformed> {
 }
 
 fn in_parts(events: Vec<Event>) -> Vec<Vec<Event>> {
-    let is_wide = |event: &Event| {
-        matches!(
-            event,
-            Event::JobStarted(_) | Event::JobEnded(_) | Event::RddUnpersisted(_) | Event::ShuffleCleaned(_)
-        )
-    };
-    let wide = events.iter().filter(|event| is_wide(event)).count();
-    let size = if wide > WIDE_EVENTS_AT_ONCE { WIDE_EVENTS_AT_ONCE } else { EVENTS_AT_ONCE };
-    if events.len() <= size { vec![events] } else { events.chunks(size).map(<[Event]>::to_vec).collect() }
+    if events.len() <= EVENTS_AT_ONCE {
+        return vec![events];
+    }
+    events.chunks(EVENTS_AT_ONCE).map(<[Event]>::to_vec).collect()
 }

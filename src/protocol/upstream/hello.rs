@@ -4,17 +4,25 @@ use std::collections::BTreeMap;
 
 use apportion_engine::conf::SparkConf;
 use apportion_engine::{Arrival, Mode, Registration};
+use apportion_proto::session_request::Message as Up;
 use apportion_proto::{self as proto};
 use prost::Message;
 
 use crate::secret;
 
-use super::{MAX_HELLO_BYTES, MIN_RESUME_TOKEN, Malformed, short};
+use super::limits;
+use super::{MIN_RESUME_TOKEN, Malformed, short};
+
+/// Decodes a stream's first `SessionRequest`, which must be a hello.
+pub fn first_message(bytes: &[u8]) -> Result<(Registration, Arrival, proto::ExecutorCommand), Malformed> {
+    limits::check_encoded(bytes)?;
+    match proto::SessionRequest::decode(bytes)?.message {
+        Some(Up::Hello(message)) => hello(*message),
+        _ => Err(Malformed::HelloOutOfPlace),
+    }
+}
 
 pub fn hello(hello: proto::Hello) -> Result<(Registration, Arrival, proto::ExecutorCommand), Malformed> {
-    if hello.encoded_len() > MAX_HELLO_BYTES {
-        return Err(Malformed::TooLarge { what: "hello", limit: MAX_HELLO_BYTES });
-    }
     if hello.resume_token.len() < MIN_RESUME_TOKEN {
         return Err(Malformed::WeakResumeToken);
     }
@@ -57,9 +65,16 @@ pub fn hello(hello: proto::Hello) -> Result<(Registration, Arrival, proto::Execu
 }
 
 /// As much of a registration as says whose application it is.
-pub fn consultation(request: proto::ConsultRequest) -> Registration {
+pub fn consultation(bytes: &[u8]) -> Result<Registration, Malformed> {
+    let request = proto::ConsultRequest::decode(bytes)?;
     let (user, tenant) = (short(&request.user), short(&request.tenant));
-    Registration { user, tenant, mode: Mode::Attached, conf: conf(request.conf), ..Registration::default() }
+    Ok(Registration {
+        user,
+        tenant,
+        mode: Mode::Attached,
+        conf: conf(request.conf),
+        ..Registration::default()
+    })
 }
 
 fn conf(all: BTreeMap<String, String>) -> SparkConf {

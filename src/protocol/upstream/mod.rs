@@ -2,15 +2,13 @@
 
 mod decoder;
 mod hello;
+mod limits;
 mod values;
 
 pub use decoder::{Decoded, Decoder};
-pub use hello::{consultation, hello};
+pub use hello::{consultation, first_message, hello};
 
-const MAX_HELLO_BYTES: usize = 1 << 20;
-const MAX_SNAPSHOT_BYTES: usize = 64 << 20;
-/// An entry can take many times more memory than it has bytes.
-const MAX_SNAPSHOT_ENTRIES: usize = 3_000_000;
+pub const MAX_HELLO_BYTES: usize = 1 << 20;
 const MIN_RESUME_TOKEN: usize = 16;
 /// Longer names are cut, not refused: Spark SQL shells put whole queries in theirs.
 const MAX_NAME_CHARS: usize = 256;
@@ -25,8 +23,12 @@ pub enum Malformed {
     WeakResumeToken,
     #[error("the {what} is larger than the limit of {} MiB", limit >> 20)]
     TooLarge { what: &'static str, limit: usize },
-    #[error("the snapshot has more than {MAX_SNAPSHOT_ENTRIES} executors, stages, tasks, jobs and shuffles")]
-    TooManyEntries,
+    #[error("the {whole} has more than {limit} {what}")]
+    TooMany { whole: &'static str, what: &'static str, limit: usize },
+    #[error("the coordinator takes no compressed messages")]
+    Compressed,
+    #[error(transparent)]
+    Undecodable(#[from] prost::DecodeError),
 }
 
 fn short(text: &str) -> String {

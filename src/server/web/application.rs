@@ -41,7 +41,10 @@ struct ApplicationPage {
     bars: Vec<(u32, Vec<Span>)>,
 }
 
-pub async fn show(Viewer { term, scope }: Viewer, Path(key): Path<String>) -> Result<Html<String>, Problem> {
+pub async fn show(
+    Viewer { term, scope, .. }: Viewer,
+    Path(key): Path<String>,
+) -> Result<Html<String>, Problem> {
     let (explanation, timeline) = term.explain(scope, &key).await?;
     let (app, last) =
         (explanation.application.clone().unwrap_or_default(), timeline.samples.last().map(|last| last.0));

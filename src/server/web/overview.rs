@@ -72,11 +72,13 @@ fn is_under(tenant: &str, top: &str) -> bool {
 }
 
 pub async fn show(
-    Viewer { term, scope }: Viewer,
+    Viewer { term, scope, .. }: Viewer,
     Query(mut choice): Query<Choice>,
 ) -> Result<Html<String>, Problem> {
-    let (status, now) =
-        (term.status(scope.clone()).await?, term.coordinator.with_engine(|now, _| now).await?);
+    let (status, now) = (
+        term.status(scope.clone()).await?,
+        scope.charged(&term.coordinator).with_engine(|now, _| now).await?,
+    );
     let finished = term
         .store
         .recently_finished(FINISHED_ROWS, |tenant| scope.covers(tenant) && is_under(tenant, &choice.tenant))

@@ -8,6 +8,7 @@ use axum::http::header::{AUTHORIZATION, COOKIE, SET_COOKIE};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Redirect};
 use serde::Deserialize;
+use tokio::sync::OwnedSemaphorePermit;
 use tonic::Status;
 
 use super::{Problem, Site};
@@ -20,6 +21,7 @@ const COOKIE_START: &str = "apportion=";
 pub struct Viewer {
     pub term: Arc<Term>,
     pub scope: TenantScope,
+    _query: OwnedSemaphorePermit,
 }
 
 impl FromRequestParts<Site> for Viewer {
@@ -35,8 +37,8 @@ impl FromRequestParts<Site> for Viewer {
             (None, Some(key)) => term.tokens.valid.admit_to_pages(key),
             (None, None) => Err(Status::unauthenticated("")),
             (header, _) => term.tokens.valid.admit(header),
-        };
-        Ok(Self { scope: caller?.scope(), term })
+        }?;
+        Ok(Self { scope: caller.scope(), _query: caller.budget.begin_query()?, term })
     }
 }
 

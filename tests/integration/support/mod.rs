@@ -4,6 +4,7 @@ pub mod database;
 pub mod docker;
 pub mod driver;
 pub mod event_log;
+pub mod flood;
 pub mod kubelet;
 pub mod kubernetes;
 pub mod relay;
@@ -64,9 +65,10 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     wait_for(what, || holds().then_some(()));
 }
 
-/// `apportion`, with nothing of the developer's own set-up.
+/// `apportion`, with nothing of the developer's own set-up. `APPORTION_TEST_BINARY` names another build to use.
 pub fn apportion(home: &Path) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_apportion"));
+    let binary = std::env::var("APPORTION_TEST_BINARY");
+    let mut command = Command::new(binary.as_deref().unwrap_or(env!("CARGO_BIN_EXE_apportion")));
     for (name, _) in std::env::vars().filter(|(name, _)| {
         name.starts_with("APPORTION") || name.starts_with("OTEL") || name.contains("SPARK")
     }) {

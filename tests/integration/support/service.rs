@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus};
+use std::process::{Command, ExitStatus, Stdio};
 
 use rustix::process::Signal;
 use serde_json::Value;
@@ -53,11 +53,27 @@ impl Service {
         standby
     }
 
+    fn open_log(&self) -> File {
+        File::options().create(true).append(true).open(self.path("coordinator.log")).unwrap()
+    }
+
     fn launch(&mut self, grpc: &str) {
+        self.launch_with_log(grpc, self.open_log().into());
+    }
+
+    /// Returns the process that copies the log from a pipe to its file.
+    pub fn restart_with_piped_log(&mut self) -> Running {
+        self.stop(Signal::TERM);
+        let mut reader = Command::new("cat").stdin(Stdio::piped()).stdout(self.open_log()).spawn().unwrap();
+        self.launch_with_log(&self.address(), reader.stdin.take().unwrap().into());
+        self.wait_until_it_leads();
+        Running(reader)
+    }
+
+    fn launch_with_log(&mut self, grpc: &str, log: Stdio) {
         self.grpc = grpc.to_owned();
         self.write_config(&self.config);
         let starts = self.log().matches("the dashboard is at").count();
-        let log = File::options().create(true).append(true).open(self.path("coordinator.log")).unwrap();
         let mut serve = self.command(["serve", "--config", "apportion.toml"]);
         serve.envs(self.environment.clone());
         let mut process = Running(serve.env("COORDINATORS_OWN", "secret").stderr(log).spawn().unwrap());
@@ -116,9 +132,27 @@ impl Service {
         self.launch(&self.address());
     }
 
-    pub fn resident_bytes(&self) -> u64 {
+    pub fn has_ended(&mut self) -> bool {
+        self.process.as_mut().unwrap().has_ended()
+    }
+
+    fn process_status(&self) -> procfs::process::Status {
         let pid = self.process.as_ref().unwrap().0.id().cast_signed();
-        procfs::process::Process::new(pid).unwrap().status().unwrap().vmrss.unwrap() * 1024
+        procfs::process::Process::new(pid).unwrap().status().unwrap()
+    }
+
+    pub fn resident_bytes(&self) -> u64 {
+        self.process_status().vmrss.unwrap() * 1024
+    }
+
+    pub fn peak_resident_bytes(&self) -> u64 {
+        self.process_status().vmhwm.unwrap() * 1024
+    }
+
+    /// The size of the SQLite database in its home, with its write-ahead log.
+    pub fn database_bytes(&self) -> u64 {
+        let size = |name| fs::metadata(self.path(name)).map_or(0, |file| file.len());
+        size("apportion.db") + size("apportion.db-wal")
     }
 
     pub fn home(&self) -> &Path {
