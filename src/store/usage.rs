@@ -6,7 +6,8 @@ use std::ops::Range;
 use apportion_engine::usage::{Activity, Reading};
 use apportion_engine::{AppId, Shape, Time};
 use futures_util::TryStreamExt;
-use sqlx::{AssertSqlSafe, FromRow, query_as};
+use sqlx::any::AnyRow;
+use sqlx::{Any, AssertSqlSafe, Decode, Row, Type, query};
 
 use super::{Store, StoreError};
 
@@ -78,56 +79,62 @@ pub struct UsageRow {
     pub memory_gib: Seconds,
 }
 
-/// The application that a row of either query is about.
-#[derive(FromRow)]
-struct Owner {
-    tenant: String,
-    user_name: String,
-    application: i64,
-    spark_id: String,
-    name: String,
+/// Reads a row's columns in their order, which is faster than by name. A report may have 100,000 rows.
+struct Columns {
+    row: AnyRow,
+    read: usize,
 }
 
-/// The stored milliseconds of one owner's executors of one size.
-#[derive(FromRow)]
-struct StoredSum {
-    #[sqlx(flatten)]
-    owner: Owner,
-    cores: i64,
-    memory_mib: i64,
-    starting: i64,
-    busy: i64,
-    idle: i64,
-    holds_shuffle: i64,
-    holds_cache: i64,
-    leaving: i64,
-    borrowed: i64,
-    avoidable: i64,
-}
+impl Columns {
+    fn new(row: AnyRow) -> Self {
+        Self { row, read: 0 }
+    }
 
-impl StoredSum {
-    fn seconds(&self) -> Seconds {
-        let seconds = |millis| millis as f64 / 1000.0;
-        Seconds {
-            starting: seconds(self.starting),
-            busy: seconds(self.busy),
-            idle: seconds(self.idle),
-            holds_shuffle: seconds(self.holds_shuffle),
-            holds_cache: seconds(self.holds_cache),
-            leaving: seconds(self.leaving),
-            borrowed: seconds(self.borrowed),
-            avoidable: seconds(self.avoidable),
-        }
+    fn take<T: for<'r> Decode<'r, Any> + Type<Any>>(&mut self) -> sqlx::Result<T> {
+        self.read += 1;
+        self.row.try_get(self.read - 1)
+    }
+
+    fn number(&mut self) -> sqlx::Result<f64> {
+        Ok(self.take::<i64>()? as f64)
+    }
+
+    fn owner(&mut self) -> sqlx::Result<Owner> {
+        Ok(Owner {
+            spark_id: self.take()?,
+            name: self.take()?,
+            tenant: self.take()?,
+            user: self.take()?,
+            app: AppId(self.take::<i64>()?.cast_unsigned()),
+        })
+    }
+
+    /// From the columns of [`MILLIS`].
+    fn seconds(&mut self) -> sqlx::Result<Seconds> {
+        Ok(Seconds {
+            starting: self.number()? / 1000.0,
+            busy: self.number()? / 1000.0,
+            idle: self.number()? / 1000.0,
+            holds_shuffle: self.number()? / 1000.0,
+            holds_cache: self.number()? / 1000.0,
+            leaving: self.number()? / 1000.0,
+            borrowed: self.number()? / 1000.0,
+            avoidable: self.number()? / 1000.0,
+        })
     }
 }
 
-/// A running application's meter. `shape` and `meter` are JSON.
-#[derive(FromRow)]
-struct StoredMeter {
-    #[sqlx(flatten)]
-    owner: Owner,
-    shape: String,
-    meter: String,
+/// The columns of `usage` that hold executor-milliseconds.
+const MILLIS: [&str; 8] =
+    ["starting", "busy", "idle", "holds_shuffle", "holds_cache", "leaving", "borrowed", "avoidable"];
+
+/// The application that a row of either query is about.
+struct Owner {
+    spark_id: String,
+    name: String,
+    tenant: String,
+    user: String,
+    app: AppId,
 }
 
 struct Totals {
@@ -137,8 +144,7 @@ struct Totals {
 
 impl Totals {
     fn add(&mut self, owner: Owner, cores: f64, memory_mib: f64, seconds: &Seconds) {
-        let Owner { tenant, user_name: user, application, spark_id, name } = owner;
-        let app = AppId(application.cast_unsigned());
+        let Owner { tenant, user, app, spark_id, name } = owner;
         let empty = match self.by {
             Grouping::Tenant => UsageRow { tenant, ..UsageRow::default() },
             Grouping::User => UsageRow { user, ..UsageRow::default() },
@@ -171,23 +177,24 @@ impl Store {
         } else {
             ("CAST(0 AS BIGINT)", "")
         };
-        let sums =
-            ["starting", "busy", "idle", "holds_shuffle", "holds_cache", "leaving", "borrowed", "avoidable"];
-        let sums = sums.map(|column| format!("CAST(SUM({column}) AS BIGINT) AS {column}")).join(", ");
+        let sums = MILLIS.map(|column| format!("CAST(SUM({column}) AS BIGINT) AS {column}")).join(", ");
         let select = format!(
-            "SELECT COALESCE(spark_id, '') AS spark_id, COALESCE(name, '') AS name, sums.* FROM (\
+            "SELECT COALESCE(spark_id, ''), COALESCE(name, ''), sums.* FROM (\
                SELECT tenant, user_name, {application} AS application, cores, memory_mib, {sums} FROM usage \
                WHERE period >= $1 AND period < $2 GROUP BY {grouped} tenant, user_name, cores, memory_mib\
              ) AS sums LEFT JOIN applications ON id = application"
         );
-        let mut rows = query_as::<_, StoredSum>(AssertSqlSafe(select))
+        let mut rows = query(AssertSqlSafe(select))
             .bind(time.start.0.cast_signed())
             .bind(time.end.0.cast_signed())
             .fetch(&mut *view);
-        while let Some(sum) = rows.try_next().await? {
-            if may_see(&sum.owner.tenant) {
-                let seconds = sum.seconds();
-                totals.add(sum.owner, sum.cores as f64, sum.memory_mib as f64, &seconds);
+        while let Some(row) = rows.try_next().await? {
+            let mut columns = Columns::new(row);
+            let owner = columns.owner()?;
+            let cores = columns.number()?;
+            let memory_mib = columns.number()?;
+            if may_see(&owner.tenant) {
+                totals.add(owner, cores, memory_mib, &columns.seconds()?);
             }
         }
         drop(rows);
@@ -195,14 +202,15 @@ impl Store {
         // What running executors have used since their meters were last stored.
         let select = "SELECT spark_id, name, tenant, user_name, application, shape, meter \
                       FROM pools JOIN applications ON id = application WHERE meter IS NOT NULL";
-        let meters: Vec<StoredMeter> = query_as(select).fetch_all(&mut *view).await?;
-        for stored in meters.into_iter().filter(|stored| may_see(&stored.owner.tenant)) {
-            let shape: Shape = serde_json::from_str(&stored.shape)?;
-            let reading: Reading = serde_json::from_str(&stored.meter)?;
+        for row in query(select).fetch_all(&mut *view).await? {
+            let mut columns = Columns::new(row);
+            let owner = columns.owner()?;
+            let shape: Shape = serde_json::from_str(&columns.take::<String>()?)?;
+            let reading: Reading = serde_json::from_str(&columns.take::<String>()?)?;
             let passed = time.end - reading.at.max(time.start);
             let seconds = Seconds::since(&reading, passed.0 as f64 / 1000.0);
-            if seconds.total() > 0.0 {
-                totals.add(stored.owner, shape.cores.into(), shape.memory_mib as f64, &seconds);
+            if may_see(&owner.tenant) && seconds.total() > 0.0 {
+                totals.add(owner, shape.cores.into(), shape.memory_mib as f64, &seconds);
             }
         }
         Ok(totals.rows.into_values().collect())
