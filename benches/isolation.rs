@@ -11,7 +11,7 @@
 #[path = "../tests/integration/support/mod.rs"]
 mod support;
 
-use std::iter::{empty, once, repeat};
+use std::iter::once;
 use std::time::{Duration, Instant};
 
 use apportion_proto::admin_service_client::AdminServiceClient;
@@ -20,7 +20,7 @@ use apportion_proto::session_request::Message as Up;
 use apportion_proto::*;
 use futures_util::future::{join, join_all};
 use support::driver::{attached, dynamic, fake_command};
-use support::flood::{Client, TWO_TENANTS, chunks, one_stage};
+use support::flood::{Client, Encoded, TWO_TENANTS, chunks, one_stage};
 use support::service::Service;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -30,51 +30,49 @@ const TARGET_BYTES: u64 = 1_000_000_000;
 const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_millis(50);
 
-type Messages = Box<dyn Iterator<Item = Up> + Send>;
-
-/// Each of its streams sends a hello and then its messages, and starts again whenever the coordinator ends it.
+/// Each of its streams sends a hello and then its messages, over and over, and starts again whenever the coordinator ends it.
 struct Load {
     name: &'static str,
     streams: u32,
     /// Given the stream's number.
     hello: fn(u32) -> Hello,
-    messages: fn() -> Messages,
+    /// With none, the stream stays silent.
+    messages: fn() -> Vec<Up>,
     /// How many more connections ask for the status, again and again.
     pollers: u32,
 }
 
 /// One stream that stays silent. Loads differ from this.
-const BASE: Load =
-    Load { name: "", streams: 1, hello: |_| application(""), messages: || Box::new(empty()), pollers: 0 };
+const BASE: Load = Load { name: "", streams: 1, hello: |_| application(""), messages: Vec::new, pollers: 0 };
 
 const LOADS: &[Load] = &[
     Load { name: "nothing", streams: 0, ..BASE },
     Load {
         name: "one range of tasks, repeated",
-        messages: || for_ever(one_stage(100_000_000, 19_000)),
+        messages: || snapshot(one_stage(100_000_000, 19_000)),
         ..BASE
     },
-    Load { name: "999 profiles and 99,000 barrier stages", messages: || for_ever(barriers()), ..BASE },
-    Load { name: "999 profiles of different sizes", messages: || for_ever(profiles()), ..BASE },
-    Load { name: "the same on 50 streams", streams: 50, messages: || for_ever(profiles()), ..BASE },
+    Load { name: "999 profiles and 99,000 barrier stages", messages: || snapshot(barriers()), ..BASE },
+    Load { name: "999 profiles of different sizes", messages: || snapshot(profiles()), ..BASE },
+    Load { name: "the same on 50 streams", streams: 50, messages: || snapshot(profiles()), ..BASE },
     Load {
         name: "50 streams of stages of 100,000,000 tasks",
         streams: 50,
-        messages: || for_ever(one_stage(100_000_000, 1)),
+        messages: || snapshot(one_stage(100_000_000, 1)),
         ..BASE
     },
-    Load { name: "200,001 executors", messages: || for_ever(executors(200_001)), ..BASE },
+    Load { name: "200,001 executors", messages: || snapshot(executors(200_001)), ..BASE },
     Load {
         name: "200,000 executors on 10 streams",
         streams: 10,
-        messages: || for_ever(executors(200_000)),
+        messages: || snapshot(executors(200_000)),
         ..BASE
     },
     Load { name: "300 hellos of 1 MB of settings", streams: 300, hello: |_| large_settings(), ..BASE },
     Load { name: "300 hellos of 1 MB of JVM options", streams: 300, hello: |_| large_command(), ..BASE },
     Load {
         name: "a snapshot of 64 MB",
-        messages: || Box::new(chunks(64, true, |n| blocks(n, 340_000))),
+        messages: || chunks(64, true, |n| blocks(n, 340_000)).collect(),
         ..BASE
     },
     Load { name: "the largest snapshots allowed", messages: largest_snapshots, ..BASE },
@@ -82,11 +80,16 @@ const LOADS: &[Load] = &[
     Load {
         name: "200 unfinished snapshots",
         streams: 200,
-        messages: || Box::new(chunks(8, false, |n| blocks(n, 340_000))),
+        messages: || chunks(8, false, |n| blocks(n, 340_000)).collect(),
         ..BASE
     },
     Load { name: "50 streams of empty entries", streams: 50, messages: empty_entries, ..BASE },
-    Load { name: "50 streams that cache blocks without end", streams: 50, messages: cached_blocks, ..BASE },
+    Load {
+        name: "50 streams that cache 15,000,000 blocks each",
+        streams: 50,
+        messages: cached_blocks,
+        ..BASE
+    },
     Load { name: "5,000 applications of different sizes", streams: 5000, hello: own_size, ..BASE },
     Load { name: "100 applications that want 100,000 executors", streams: 100, hello: |_| greedy(), ..BASE },
     Load {
@@ -98,13 +101,13 @@ const LOADS: &[Load] = &[
     Load {
         name: "500 streams that start and end applications",
         streams: 500,
-        messages: || Box::new(once(Up::Goodbye(Goodbye {}))),
+        messages: || vec![Up::Goodbye(Goodbye {})],
         ..BASE
     },
     Load {
         name: "2,000 streams of small snapshots",
         streams: 2000,
-        messages: || for_ever(executors(100)),
+        messages: || snapshot(executors(100)),
         ..BASE
     },
     Load { name: "15,000 idle applications", streams: 15_000, ..BASE },
@@ -134,8 +137,8 @@ fn large_command() -> Hello {
     Hello { mode: Mode::Managed.into(), executor_command: Some(command), ..application("") }
 }
 
-fn for_ever(snapshot: Snapshot) -> Messages {
-    Box::new(repeat(Up::Snapshot(Box::new(snapshot))))
+fn snapshot(snapshot: Snapshot) -> Vec<Up> {
+    vec![Up::Snapshot(Box::new(snapshot))]
 }
 
 /// Each has a size of its own, and a stage that waits.
@@ -173,7 +176,7 @@ fn blocks(chunk: u32, count: u32) -> Snapshot {
 }
 
 /// 10,000 executors, 1,000,000 running tasks and 1,980,000 cached blocks.
-fn largest_snapshots() -> Messages {
+fn largest_snapshots() -> Vec<Up> {
     let chunk = |chunk: u32| {
         let task =
             |index: u32| Task { id: index.into(), index, executor: 1 + index % 10_000, ..Task::default() };
@@ -181,27 +184,27 @@ fn largest_snapshots() -> Messages {
         let stages = if chunk == 0 { one_stage(1_000_000, 0).stages } else { Vec::new() };
         Snapshot { running, stages, next_task: 1_000_000, ..blocks(chunk, 198_000) }
     };
-    Box::new(chunks(10, true, chunk).cycle())
+    chunks(10, true, chunk).collect()
 }
 
-fn empty_entries() -> Messages {
+fn empty_entries() -> Vec<Up> {
     let batch = |count| Up::Events(Events { events: vec![Event::default(); count] });
-    Box::new([500_000, 2_000_000].into_iter().map(batch))
+    vec![batch(500_000), batch(2_000_000)]
 }
 
-fn cached_blocks() -> Messages {
+fn cached_blocks() -> Vec<Up> {
     let batch = |rdd| {
         let held = Blocks { executor: 1, rdd, partitions: (0..100_000).collect(), on_disk: false };
         Up::Events(Events { events: vec![Event { kind: Some(Kind::BlocksCached(held)) }] })
     };
-    Box::new(once(Up::Snapshot(Box::new(executors(1)))).chain((0..).map(batch)))
+    once(Up::Snapshot(Box::new(executors(1)))).chain((0..150).map(batch)).collect()
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn apply(load: &Load, client: &Client, stop: &CancellationToken) {
+async fn apply(load: &Load, messages: Vec<Encoded>, client: &Client, stop: &CancellationToken) {
     let stream = async |number| {
         loop {
-            client.send((load.hello)(number), (load.messages)()).await;
+            client.send((load.hello)(number), messages.clone().into_iter().cycle()).await;
             sleep(PAUSE).await;
         }
     };
@@ -232,23 +235,30 @@ fn main() {
     let seconds = std::env::var("APPORTION_BENCH_SECONDS").map_or(10, |text| text.parse().unwrap());
     let words = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
     println!(
-        "| One token sends | Another's worst first grant | Peak memory | Database | Within the targets |"
+        "| One token sends | Another's worst first grant | Peak memory | Database | CPU | Within the targets |"
     );
-    println!("|---|---|---|---|---|");
+    println!("|---|---|---|---|---|---|");
     for load in LOADS.iter().filter(|load| load.name.contains(&words)) {
         let service = Service::start(TWO_TENANTS);
         let (busy, quiet) = (Client::of(&service, "busy"), Client::of(&service, "quiet"));
+        let messages = (load.messages)().into_iter().map(Encoded::from).collect();
         let stop = CancellationToken::new();
         let wait = std::thread::scope(|threads| {
-            threads.spawn(|| apply(load, &busy, &stop));
+            threads.spawn(|| apply(load, messages, &busy, &stop));
             let _stop_when_done = stop.drop_guard_ref();
             worst_wait(&quiet, Duration::from_secs(seconds))
         });
         let (peak, database) = (service.peak_resident_bytes(), service.database_bytes());
+        let cpu = service.cpu_seconds();
 
         let is_within = wait.is_some_and(|wait| wait < TARGET_WAIT) && peak < TARGET_BYTES;
         let wait = wait.map_or("none".to_owned(), |wait| format!("{:.3} s", wait.as_secs_f64()));
         let verdict = if is_within { "yes" } else { "no" };
-        println!("| {} | {wait} | {} MiB | {} MiB | {verdict} |", load.name, peak >> 20, database >> 20);
+        println!(
+            "| {} | {wait} | {} MiB | {} MiB | {cpu:.1} s | {verdict} |",
+            load.name,
+            peak >> 20,
+            database >> 20
+        );
     }
 }

@@ -100,7 +100,7 @@ async fn large_hellos_do_not_fill_the_database() {
 #[tokio::test(flavor = "multi_thread")]
 async fn admissions_have_a_rate_which_returning_drivers_are_not_held_to() {
     let (service, busy, quiet) = serve("admissions_per_second = 1");
-    let stream = |number: u32| busy.send(attached(&number.to_string(), "", 1), empty());
+    let stream = |number: u32| busy.send(attached(&number.to_string(), "", 1), empty::<Up>());
     let first = attached("first", "busy", 1);
     Driver::connect(&service, first.clone()).await.granted(1).await;
     assert_contains(&first_ending((0..400).map(stream)).await, "server.limits.admissions_per_second");

@@ -3,12 +3,13 @@
 use std::time::{Duration, Instant};
 
 use apportion_client::Coordinator;
-use apportion_proto::driver_service_client::DriverServiceClient;
 use apportion_proto::session_request::Message as Up;
 use apportion_proto::session_response::Message as Down;
-use apportion_proto::{Hello, IndexRange, SessionRequest, Snapshot, Stage, StageState};
+use apportion_proto::{Hello, IndexRange, SessionRequest, SessionResponse, Snapshot, Stage, StageState};
 use futures_util::future::LocalBoxFuture;
 use futures_util::{FutureExt, StreamExt, TryFutureExt, stream};
+use prost::Message;
+use prost::bytes::Bytes;
 
 use super::driver::{Driver, attached};
 use super::service::Service;
@@ -25,6 +26,25 @@ max = { executors = 100000 }
 name = "quiet"
 "#;
 
+/// A `SessionRequest` that is encoded already, so that sending it again costs the sender next to nothing.
+#[derive(Clone, Message)]
+pub struct Encoded {
+    #[prost(bytes = "bytes", optional, tag = 1)]
+    hello: Option<Bytes>,
+    #[prost(bytes = "bytes", optional, tag = 2)]
+    events: Option<Bytes>,
+    #[prost(bytes = "bytes", optional, tag = 3)]
+    snapshot: Option<Bytes>,
+    #[prost(bytes = "bytes", optional, tag = 6)]
+    goodbye: Option<Bytes>,
+}
+
+impl From<Up> for Encoded {
+    fn from(message: Up) -> Self {
+        Self::decode(Bytes::from(SessionRequest::from(message).encode_to_vec())).unwrap()
+    }
+}
+
 /// A token of one tenant, and where to use it.
 #[derive(Clone)]
 pub struct Client(pub Coordinator);
@@ -37,16 +57,19 @@ impl Client {
 
     /// Sends `hello` and `messages` on a connection of their own, and reads until the coordinator ends the stream.
     /// Returns the reason that it gave.
-    pub fn send(
+    pub fn send<T: Into<Encoded> + 'static>(
         &self,
         hello: Hello,
-        messages: impl Iterator<Item = Up> + Send + 'static,
+        messages: impl Iterator<Item = T> + Send + 'static,
     ) -> LocalBoxFuture<'_, String> {
-        let all = stream::iter([Up::Hello(Box::new(hello))].into_iter().chain(messages));
-        let all = all.map(SessionRequest::from).chain(stream::pending()).boxed();
+        let all = [Up::Hello(Box::new(hello)).into()].into_iter().chain(messages.map(T::into));
+        let requests = tonic::Request::new(stream::iter(all).chain(stream::pending()));
         let converse = async move {
-            let mut client = DriverServiceClient::new(self.0.connect().await?);
-            let mut responses = client.session(all).await?.into_inner();
+            let mut client = tonic::client::Grpc::new(self.0.connect().await?);
+            client.ready().await?;
+            let codec = tonic_prost::ProstCodec::<Encoded, SessionResponse>::default();
+            let path = "/apportion.v1.DriverService/Session".parse()?;
+            let mut responses = client.streaming(requests, path, codec).await?.into_inner();
             while let Some(response) = responses.message().await? {
                 if let Some(Down::Refusal(refusal)) = response.message {
                     return Ok(refusal.message);

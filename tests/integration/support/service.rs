@@ -136,17 +136,22 @@ impl Service {
         self.process.as_mut().unwrap().has_ended()
     }
 
-    fn process_status(&self) -> procfs::process::Status {
-        let pid = self.process.as_ref().unwrap().0.id().cast_signed();
-        procfs::process::Process::new(pid).unwrap().status().unwrap()
+    fn in_procfs(&self) -> procfs::process::Process {
+        procfs::process::Process::new(self.process.as_ref().unwrap().0.id().cast_signed()).unwrap()
     }
 
     pub fn resident_bytes(&self) -> u64 {
-        self.process_status().vmrss.unwrap() * 1024
+        self.in_procfs().status().unwrap().vmrss.unwrap() * 1024
     }
 
     pub fn peak_resident_bytes(&self) -> u64 {
-        self.process_status().vmhwm.unwrap() * 1024
+        self.in_procfs().status().unwrap().vmhwm.unwrap() * 1024
+    }
+
+    #[allow(dead_code, reason = "a benchmark uses it")]
+    pub fn cpu_seconds(&self) -> f64 {
+        let stat = self.in_procfs().stat().unwrap();
+        (stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64
     }
 
     /// The size of the SQLite database in its home, with its write-ahead log.
