@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use apportion_engine::Amounts;
 use apportion_engine::units::{Mib, count, numbered};
-use apportion_proto::{ApplicationState, ApplicationStatus, ExplainResponse, TenantStatus};
+use apportion_proto::{ApplicationState, ApplicationStatus, ExecutorStatus, ExplainResponse, TenantStatus};
 
 /// A value of one of the protocol's enums: `WAIT_REASON_HAND_OVER` becomes `hand_over`.
 pub fn word(variant: &str) -> String {
@@ -72,6 +73,11 @@ pub fn state(app: &ApplicationStatus) -> String {
     }
 }
 
+/// Such as `2 cores, 2 executors, 4g memory`.
+pub fn overshoot(app: &ApplicationStatus) -> String {
+    Amounts(app.overshoot.clone()).to_string()
+}
+
 /// Who it is, what it wants and has, and why not more.
 pub fn summary(explanation: &ExplainResponse, app: &ApplicationStatus) -> Vec<String> {
     let (mode, peak) = (word(app.mode().as_str_name()), count(explanation.peak_executors, "executor"));
@@ -86,14 +92,16 @@ pub fn summary(explanation: &ExplainResponse, app: &ApplicationStatus) -> Vec<St
             "It ended at {when} UTC, after {length}, because {}. At its peak it had {peak}.",
             ending.reason
         ));
-        return sentences;
+        if app.state() != ApplicationState::Ending {
+            return sentences;
+        }
     }
     let (wanted, tasks) = (count(app.wanted, "executor"), count(app.pending_tasks, "pending task"));
     sentences.push(match app.state() {
         ApplicationState::Queued => {
             format!("It is in the admission queue, and needs {wanted} before its driver starts.")
         }
-        ApplicationState::Admitted => format!("Room for {wanted} is held while its driver starts."),
+        ApplicationState::Admitted => format!("Capacity for {wanted} is held while its driver starts."),
         ApplicationState::Ending => {
             format!("It has ended, and waits for {} to stop.", count(app.leaving, "executor"))
         }
@@ -112,6 +120,12 @@ pub fn summary(explanation: &ExplainResponse, app: &ApplicationStatus) -> Vec<St
     sentences.extend(
         app.escapes_enforcement.then(|| "Its tenant enforces caps, and it is not held to them.".to_owned()),
     );
+    if !app.overshoot.is_empty() {
+        sentences.push(format!(
+            "It has an overshoot of {}. No cap has admitted that, and it is taken from this application alone.",
+            overshoot(app)
+        ));
+    }
     sentences.extend(app.wait.as_ref().map(|wait| format!("It waits because {}.", wait.message)));
 
     let holder = |holder: &apportion_proto::Holder| match &holder.application_id {
@@ -122,8 +136,14 @@ pub fn summary(explanation: &ExplainResponse, app: &ApplicationStatus) -> Vec<St
         .filter(|rest| !rest.is_empty())
         .map(|rest| format!("other applications ({rest})"));
     let holders: Vec<_> = explanation.holders.iter().map(holder).chain(others).collect();
-    sentences.extend((!holders.is_empty()).then(|| format!("That room is held by {}.", holders.join(", "))));
     sentences
+        .extend((!holders.is_empty()).then(|| format!("That capacity is held by {}.", holders.join(", "))));
+    sentences
+}
+
+/// Until an executor has registered, only the cluster manager knows where it is.
+fn place_of(executor: &ExecutorStatus) -> &str {
+    if executor.host.is_empty() { &executor.node } else { &executor.host }
 }
 
 /// One sentence for all the executors of which the same is true.
@@ -138,8 +158,8 @@ pub fn executors(explanation: &ExplainResponse) -> Vec<String> {
     let sentences = groups.into_iter().map(|((message, goes_in), executors)| {
         let only_host = executors
             .first()
-            .map(|first| &first.host)
-            .filter(|&host| !host.is_empty() && executors.iter().all(|e| e.host == *host));
+            .map(|first| place_of(first))
+            .filter(|&host| !host.is_empty() && executors.iter().all(|e| place_of(e) == host));
         let (these, place) = (
             numbered("Executor", executors.iter().map(|e| e.id)),
             only_host.map(|host| format!(" on {host}")).unwrap_or_default(),

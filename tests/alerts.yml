@@ -28,3 +28,17 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, tenant: owed }
             exp_annotations: { summary: Tenant owed waits while it is below its guarantee. }
+
+  - name: overshoot that lasts names its tenant, and not the cluster
+    interval: 1m
+    input_series:
+      - { series: 'apportion_overshoot{tenant="/", resource="cores"}', values: 3x20 }
+      - { series: 'apportion_overshoot{tenant="greedy", resource="cores"}', values: 3x20 }
+      - { series: 'apportion_overshoot{tenant="late", resource="cores"}', values: 0x8 1 0x10 }
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: ApportionHasOvershoot
+        exp_alerts:
+          - exp_labels: { severity: warning, tenant: greedy }
+            exp_annotations:
+              summary: Tenant greedy holds capacity that no cap admitted. `apportion status` names the application.

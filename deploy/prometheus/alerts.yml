@@ -22,6 +22,13 @@ groups:
         annotations:
           summary: "Tenant {{ $labels.tenant }} is above its max of {{ $labels.resource }}. An attached application may be ignoring its grant."
 
+      - alert: ApportionHasOvershoot
+        expr: max by (tenant) (apportion_overshoot{tenant!="/"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Tenant {{ $labels.tenant }} holds capacity that no cap admitted. `apportion status` names the application."
+
       - alert: ApportionGuaranteeIsUnmet
         expr: min by (tenant) (apportion_used < bool apportion_guaranteed) == 1 and on (tenant) apportion_waiting{reason=~"cluster_full|hand_over"}
         for: 10m
@@ -41,7 +48,7 @@ groups:
         for: 15m
         labels: { severity: warning }
         annotations:
-          summary: "Drivers of tenant {{ $labels.tenant }} are out of reach, and may be holding room."
+          summary: "Drivers of tenant {{ $labels.tenant }} are out of reach, and may be holding capacity."
 
       - alert: ApportionCommitsAreSlow
         expr: histogram_quantile(0.99, sum by (le) (rate(apportion_commit_duration_seconds_bucket[5m]))) > 1

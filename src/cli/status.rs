@@ -45,8 +45,8 @@ fn as_json(status: &GetStatusResponse) -> impl Serialize {
         applications: Vec<Application>,
     }
     let tenant = |tenant: &TenantStatus| {
-        let TenantStatus { name, used, guaranteed, max, paused } = tenant;
-        json!({ "name": name, "used": used, "guaranteed": guaranteed, "max": max, "paused": paused })
+        let TenantStatus { name, used, overshoot, guaranteed, max, paused } = tenant;
+        json!({ "name": name, "used": used, "overshoot": overshoot, "guaranteed": guaranteed, "max": max, "paused": paused })
     };
     Status {
         cluster: status.cluster.as_ref().map(tenant),
@@ -59,7 +59,7 @@ fn as_json(status: &GetStatusResponse) -> impl Serialize {
 /// It borrows, since there may be very many.
 pub fn application_json(app: &ApplicationStatus) -> impl Serialize {
     #[derive(Serialize)]
-    struct Application<'a, Charged> {
+    struct Application<'a, Amounts> {
         number: u64,
         id: &'a str,
         name: &'a str,
@@ -73,7 +73,8 @@ pub fn application_json(app: &ApplicationStatus) -> impl Serialize {
         versions: Object<'a, [&'a str; 2]>,
         tasks: Object<'a, [u64; 2]>,
         executors: Object<'a, [u32; 4]>,
-        charged: Charged,
+        charged: Amounts,
+        overshoot: Amounts,
         wait: Option<Object<'a, [String; 2]>>,
     }
     Application {
@@ -94,6 +95,7 @@ pub fn application_json(app: &ApplicationStatus) -> impl Serialize {
             [app.wanted, app.starting, app.running, app.leaving],
         ),
         charged: &app.charged,
+        overshoot: &app.overshoot,
         wait: app.wait.as_ref().map(|wait| {
             Object(&["reason", "message"], [word(wait.reason().as_str_name()), wait.message.clone()])
         }),
@@ -120,6 +122,13 @@ fn as_tables(status: &GetStatusResponse) -> String {
     if status.warm_executors > 0 {
         tenants +=
             &format!("\n\nThe cluster's use includes {}.", count(status.warm_executors, "warm executor"));
+    }
+    let overshooting = status.applications.iter().filter(|app| !app.overshoot.is_empty());
+    let rows: Vec<_> = overshooting
+        .map(|app| [app.application_id.clone(), app.tenant.clone(), prose::overshoot(app)])
+        .collect();
+    if !rows.is_empty() {
+        tenants += &format!("\n\n{}", output::table(["APPLICATION", "TENANT", "OVERSHOOT"], rows));
     }
     if status.applications.is_empty() {
         return format!("{tenants}\n\nNo applications.");

@@ -52,7 +52,7 @@ fn received(container: proto::ContainerId) -> ContainerId {
 fn notice(response: proto::WatchResponse) -> Option<(ContainerId, ContainerEvent)> {
     let Message::Notice(notice) = response.message? else { return None };
     let news = match notice.news {
-        None => ContainerEvent::Present,
+        None => ContainerEvent::Present { node: None },
         Some(News::Unschedulable(why)) => ContainerEvent::Unschedulable(why),
         Some(News::CannotStart(why)) => ContainerEvent::CannotStart(why),
         Some(News::Doomed(why)) => ContainerEvent::Terminating(why),

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use apportion_engine::Registration;
 use apportion_engine::output::Launch;
-use apportion_engine::{AppId, Registration};
 use apportion_proto::ExecutorCommand;
 use prost::Message;
 
@@ -69,7 +69,7 @@ impl ContainerSpec {
 
     /// It belongs to a pool, and waits to be given to an application.
     pub fn is_warm(&self) -> bool {
-        self.launch.container.app == AppId::WARM
+        self.launch.is_warm()
     }
 
     pub fn backend_arguments(&self) -> impl Iterator<Item = String> {

@@ -44,6 +44,7 @@ pub struct Limits {
     pub messages_per_second: Option<Number<NonZeroU32>>,
     pub admissions_per_second: Option<Number<NonZeroU32>>,
     pub buffers_per_token: Option<String>,
+    pub memory_per_token: Option<String>,
 }
 
 /// PEM files.
@@ -69,6 +70,8 @@ pub struct Cluster {
     pub queue_timeout: Option<Span>,
     pub shuffle_service: bool,
     pub orphan_timeout: Option<Span>,
+    pub absence_timeout: Option<Span>,
+    pub migration_timeout: Option<Span>,
     pub start_timeout: Option<Span>,
     pub settle_time: Option<Span>,
     pub pending_timeout: Option<Span>,

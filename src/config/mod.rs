@@ -137,6 +137,10 @@ impl Config {
                 launches: adapter != AdapterSettings::None,
                 shuffle_service: cluster.shuffle_service,
                 orphan_timeout: cluster.orphan_timeout.map_or(defaults.orphan_timeout, |time| time.0),
+                absence_timeout: cluster.absence_timeout.map_or(defaults.absence_timeout, |time| time.0),
+                migration_timeout: cluster
+                    .migration_timeout
+                    .map_or(defaults.migration_timeout, |time| time.0),
                 start_timeout: cluster.start_timeout.map_or(defaults.start_timeout, |time| time.0),
                 pending_timeout: cluster.pending_timeout.map_or(defaults.pending_timeout, |time| time.0),
                 max_pending: count(cluster.max_pending, defaults.max_pending),
@@ -145,7 +149,13 @@ impl Config {
                     defaults.applications_per_token,
                 ),
                 settle_time: cluster.settle_time.map_or(defaults.settle_time, |time| time.0),
+                memory_per_token: service::bytes(
+                    "memory_per_token",
+                    &server.limits.memory_per_token,
+                    defaults.memory_per_token,
+                )?,
                 warm: pools,
+                is_trace: false,
             },
             rules: rules::TenantRules::new(tenant_rules, &tenants)?,
             identity: rules::Identity { name: cluster.name, masters: cluster.masters },

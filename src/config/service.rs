@@ -29,6 +29,15 @@ pub(super) fn count(given: Option<Number<NonZeroU32>>, default: u32) -> u32 {
     given.map_or(default, |count| count.0.get())
 }
 
+/// One of the sizes in `[server.limits]`.
+pub(super) fn bytes(key: &str, given: &Option<String>, default: u64) -> Result<u64> {
+    let Some(size) = given else { return Ok(default) };
+    let key_is = || format!("server.limits.{key} is {size:?}");
+    let mib = units::parse_mib(size, "").with_context(key_is)?;
+    ensure!(mib >= 16, "{}: it must be 16m or more", key_is());
+    Ok(mib.saturating_mul(units::MIB))
+}
+
 impl Service {
     pub(super) fn new(server: &Server) -> Result<Self> {
         let time = |given: Option<Span>, seconds| given.map_or(Millis::from_secs(seconds), |time| time.0);
@@ -39,13 +48,11 @@ impl Service {
                 "server.{key} is {time}: it must be from 1s to 1h"
             );
         }
-        let buffers = server.limits.buffers_per_token.as_deref().unwrap_or("192m");
-        let key_is = || format!("server.limits.buffers_per_token is {buffers:?}");
-        let buffers_mib = units::parse_mib(buffers, "").with_context(key_is)?;
-        ensure!(buffers_mib >= 16, "{}: it must be 16m or more", key_is());
+        let buffers_per_token =
+            bytes("buffers_per_token", &server.limits.buffers_per_token, 192 * units::MIB)?;
         Ok(Self {
             admissions_per_second: count(server.limits.admissions_per_second, 100),
-            buffers_per_token: buffers_mib.saturating_mul(units::MIB).try_into().unwrap_or(usize::MAX),
+            buffers_per_token: buffers_per_token.try_into().unwrap_or(usize::MAX),
             lease: lease.into(),
             keep_alive: keep_alive.into(),
             retention: time(server.retention, 30 * 86_400),

@@ -84,9 +84,10 @@ impl Drivers {
     }
 
     pub fn template(&self, launch: &Launch) -> Option<Arc<Template>> {
-        match launch.container.app {
-            AppId::WARM => self.warm.get(launch.profile.0 as usize).cloned(),
-            app => self.by_app.get(&app)?.template.clone(),
+        if launch.is_warm() {
+            self.warm.get(launch.profile.0 as usize).cloned()
+        } else {
+            self.by_app.get(&launch.container.app)?.template.clone()
         }
     }
 

@@ -252,14 +252,19 @@ fn log(record: &Record) {
         Record::Launched(_)
         | Record::Closed(_)
         | Record::Used(_)
+        | Record::Absent(..)
+        | Record::Tenants(_)
         | Record::Timeline(..)
         | Record::RunRecorded(..) => {}
         Record::Paused { tenant, paused } => tracing::info!(tenant, paused, "pause changed"),
         Record::Gone(container, exit) => {
             tracing::info!(app = %container.app, executor = %container.executor, reason = exit.message, "executor gone");
         }
-        Record::Charged { app, profile, executors, .. } => {
-            tracing::info!(%app, %profile, executors, "charge changed")
+        Record::Charged { app, profile, executors, overshoot, .. } => {
+            tracing::info!(%app, %profile, executors, overshoot, "charge changed")
+        }
+        Record::DriverCharged { app, is_admitted } => {
+            tracing::info!(%app, is_admitted, "driver's charge changed")
         }
     }
 }

@@ -66,9 +66,9 @@ pub fn mode(mode: Mode) -> proto::Mode {
 
 pub fn wait(wait: &Wait) -> proto::Wait {
     let reason = match wait {
-        Wait::AtCap(cap) if cap.tenant.is_empty() => WaitReason::ClusterFull,
-        Wait::AtCap(cap) if cap.user.is_some() => WaitReason::UserAtMax,
-        Wait::AtCap(_) => WaitReason::TenantAtMax,
+        Wait::AtCap(cap) | Wait::DriverDoesNotFit(cap) if cap.tenant.is_empty() => WaitReason::ClusterFull,
+        Wait::AtCap(cap) | Wait::DriverDoesNotFit(cap) if cap.user.is_some() => WaitReason::UserAtMax,
+        Wait::AtCap(_) | Wait::DriverDoesNotFit(_) => WaitReason::TenantAtMax,
         Wait::Gang { .. } | Wait::GangAboveMax { .. } => WaitReason::Gang,
         Wait::MayNotBorrow(_) => WaitReason::MayNotBorrow,
         Wait::Pending(_) => WaitReason::HandOver,

@@ -76,6 +76,13 @@ impl Term {
                 (ExplainResponse { now: now.0, ..finished(found) }, timeline)
             }
         };
+        if let Some(app) = response.application.as_ref().filter(|app| app.state() == ApplicationState::Ending)
+        {
+            self.coordinator.durably(|_, _| ()).await?;
+            let found = self.store.find_finished(&app.application.to_string(), |_| true).await?;
+            response.ending =
+                found.filter(|found| found.id.0 == app.application).and_then(|found| finished(found).ending);
+        }
         response.decisions = timeline
             .decisions
             .iter()
@@ -162,6 +169,7 @@ fn executor(status: ExecutorStatus) -> proto::ExecutorStatus {
     proto::ExecutorStatus {
         id: status.id.0,
         host: status.host,
+        node: status.node.unwrap_or_default(),
         reason: reason.into(),
         message: status.stay.to_string(),
         goes_at: status.goes_at.map(|at| at.0),
@@ -199,6 +207,7 @@ fn tenant(status: TenantStatus) -> proto::TenantStatus {
     proto::TenantStatus {
         name: status.name,
         used: status.used.0,
+        overshoot: status.overshoot.0,
         guaranteed: status.guaranteed.0,
         max: status.max.0,
         paused: status.paused,
@@ -233,6 +242,7 @@ pub fn application(status: ApplicationStatus) -> proto::ApplicationStatus {
         running: status.running,
         leaving: status.leaving,
         charged: status.charged.0,
+        overshoot: status.overshoot.0,
         wait: status.wait.as_ref().map(downstream::wait),
     }
 }

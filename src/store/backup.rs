@@ -19,7 +19,7 @@ pub async fn copy_sqlite(from: &Path, to: &Path) -> Result<(), StoreError> {
 
 impl Store {
     /// Otherwise their executors would be charged, and would add to usage, for all the time since the copy was made.
-    /// Returns how many applications there were. It fails if a coordinator is using the database.
+    /// Returns how many applications were running. It fails if a coordinator is using the database.
     pub async fn end_all(&self, lease: Duration) -> Result<u64, StoreError> {
         let select = || sqlx::query_as::<_, (i64, i64, String)>("SELECT epoch, heartbeat, site FROM cluster");
         let (epoch, beats, site) = select().fetch_one(&self.pool).await?;
@@ -35,7 +35,11 @@ impl Store {
             "UPDATE applications SET closed_at = $1, ended_at = COALESCE(ended_at, $1), \
              end_reason = COALESCE(end_reason, 'the database was restored from a backup') WHERE closed_at IS NULL",
         );
-        let ended = end.bind(now).execute(&mut *transaction).await?.rows_affected();
+        let running = sqlx::query_scalar(
+            "SELECT COUNT(*) FROM applications WHERE closed_at IS NULL AND ended_at IS NULL",
+        );
+        let running: i64 = running.fetch_one(&mut *transaction).await?;
+        end.bind(now).execute(&mut *transaction).await?;
         query("UPDATE containers SET gone_at = $1 WHERE gone_at IS NULL")
             .bind(now)
             .execute(&mut *transaction)
@@ -46,6 +50,6 @@ impl Store {
             .execute(&mut *transaction)
             .await?;
         transaction.commit().await?;
-        Ok(ended)
+        Ok(running.cast_unsigned())
     }
 }

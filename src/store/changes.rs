@@ -95,9 +95,14 @@ changes! {
         "UPDATE containers SET gone_at = moment, exit_reason = reason FROM given \
          WHERE application = app AND executor = number";
 
-    SetCharge { app: u64, profile: u32, shape: String, charged: u32 } =>
-        "INSERT INTO pools (application, profile, shape, charged) SELECT * FROM given WHERE true \
-         ON CONFLICT (application, profile) DO UPDATE SET charged = excluded.charged";
+    SetCharge { app: u64, profile: u32, shape: String, charged: u32, overshoot: u32 } =>
+        "INSERT INTO pools (application, profile, shape, charged, overshoot) SELECT * FROM given WHERE true \
+         ON CONFLICT (application, profile) DO UPDATE SET charged = excluded.charged, overshoot = excluded.overshoot";
+
+    SetDriverOvershoot { app: u64, is_overshoot: u32 } =>
+        "UPDATE applications SET driver_overshoot = is_overshoot FROM given WHERE id = app";
+
+    SetAbsence { app: u64, millis: u64 } => "UPDATE applications SET absent_millis = millis FROM given WHERE id = app";
 
     SetMeter { app: u64, profile: u32, shape: String, meter: String } =>
         "INSERT INTO pools (application, profile, shape, meter) SELECT * FROM given WHERE true \
@@ -128,6 +133,8 @@ changes! {
 
     DropPools { app: u64 } => "DELETE FROM pools WHERE application IN (SELECT app FROM given)";
 
+    SetTenants { specs: String } => "UPDATE cluster SET tenants = specs FROM given";
+
     Pause { name: String } => "INSERT INTO paused_tenants SELECT * FROM given WHERE true ON CONFLICT DO NOTHING";
 
     Resume { name: String } => "DELETE FROM paused_tenants WHERE tenant IN (SELECT name FROM given)";
@@ -148,7 +155,8 @@ impl Change {
     pub fn key_columns(self) -> Option<usize> {
         match self {
             Self::SetCharge | Self::SetMeter => Some(2),
-            Self::SetTimeline | Self::SetRunHistory => Some(1),
+            Self::SetTimeline | Self::SetRunHistory | Self::SetDriverOvershoot | Self::SetAbsence => Some(1),
+            Self::SetTenants => Some(0),
             _ => None,
         }
     }

@@ -97,12 +97,18 @@ impl Rows {
                 moment,
                 reason: text(exit),
             }),
-            Record::Charged { app, profile, shape, executors } => self.push(changes::SetCharge {
+            Record::Charged { app, profile, shape, executors, overshoot } => self.push(changes::SetCharge {
                 app: app.0,
                 profile: profile.0,
                 shape: to_string(shape)?,
                 charged: *executors,
+                overshoot: *overshoot,
             }),
+            Record::DriverCharged { app, is_admitted } => {
+                self.push(changes::SetDriverOvershoot { app: app.0, is_overshoot: (!is_admitted).into() });
+            }
+            Record::Absent(app, absence) => self.push(changes::SetAbsence { app: app.0, millis: absence.0 }),
+            Record::Tenants(specs) => self.push(changes::SetTenants { specs: to_string(specs)? }),
             Record::Used(usage) => self.add_usage(usage)?,
             Record::RunRecorded(key, run) => {
                 self.push(changes::SetRunHistory { name: text(key), run: to_string(run)?, moment });

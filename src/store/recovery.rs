@@ -3,28 +3,32 @@
 use std::collections::BTreeMap;
 
 use apportion_engine::{
-    AppId, ExecutorId, ProfileId, Recovered, RecoveredApplication, RecoveredContainer, Shape, history,
+    AppId, ExecutorId, Millis, ProfileId, Recovered, RecoveredApplication, RecoveredCharge,
+    RecoveredContainer, Shape, history,
 };
 use sqlx::{AnyPool, query_as, query_scalar};
 
 use super::StoreError;
 
-type ApplicationRow = (i64, String, Option<i64>, Option<i64>, String);
+type ApplicationRow = (i64, String, Option<i64>, i64, i64, Option<i64>, String);
 type ContainerRow = (i64, i64, i64, String, Option<i64>, Option<i64>);
 
 pub async fn recover(pool: &AnyPool) -> Result<Recovered, StoreError> {
     let rows: Vec<ApplicationRow> = query_as(
-        "SELECT id, registration, ended_at, (SELECT MAX(executor) FROM containers WHERE application = id), \
+        "SELECT id, registration, ended_at, absent_millis, driver_overshoot, \
+         (SELECT MAX(executor) FROM containers WHERE application = id), \
          COALESCE(story, '{}') FROM applications LEFT JOIN stories ON application = id WHERE closed_at IS NULL",
     )
     .fetch_all(pool)
     .await?;
     let mut applications = BTreeMap::new();
-    for (id, registration, ended_at, last_executor, timeline) in rows {
+    for (id, registration, ended_at, absent_millis, driver_overshoot, last_executor, timeline) in rows {
         let application = RecoveredApplication {
             id: AppId(id.cast_unsigned()),
             registration: serde_json::from_str(&registration)?,
             ended: ended_at.is_some(),
+            absence: Millis(absent_millis.cast_unsigned()),
+            driver_is_overshoot: driver_overshoot > 0,
             timeline: serde_json::from_str(&timeline)?,
             last_executor: ExecutorId(last_executor.unwrap_or(0) as u32),
             ..RecoveredApplication::default()
@@ -53,21 +57,25 @@ pub async fn recover(pool: &AnyPool) -> Result<Recovered, StoreError> {
             .push(container);
     }
 
-    let rows: Vec<(i64, i64, String, i64, Option<String>)> = query_as(
-        "SELECT application, profile, shape, charged, meter FROM pools ORDER BY application, profile",
+    let rows: Vec<(i64, i64, String, i64, i64, Option<String>)> = query_as(
+        "SELECT application, profile, shape, charged, overshoot, meter FROM pools ORDER BY application, profile",
     )
     .fetch_all(pool)
     .await?;
-    for (id, profile, shape, charged, meter) in rows {
+    for (id, profile, shape, charged, overshoot, meter) in rows {
         let Some(application) = applications.get_mut(&id) else { continue };
         let (profile, shape) = (ProfileId(profile as u32), serde_json::from_str::<Shape>(&shape)?);
-        application.charges.extend((charged > 0).then(|| (profile, shape.clone(), charged as u32)));
+        if charged > 0 {
+            let (executors, overshoot) = (charged as u32, overshoot as u32);
+            application.charges.push(RecoveredCharge { profile, shape: shape.clone(), executors, overshoot });
+        }
         if let Some(meter) = meter {
             application.meters.push((profile, shape, serde_json::from_str(&meter)?));
         }
     }
 
-    let last_app: i64 = query_scalar("SELECT last_application FROM cluster").fetch_one(pool).await?;
+    let (last_app, tenants): (i64, String) =
+        query_as("SELECT last_application, tenants FROM cluster").fetch_one(pool).await?;
     let last_warm: Option<i64> =
         query_scalar("SELECT MAX(executor) FROM containers WHERE application = 0").fetch_one(pool).await?;
     let select = query_as("SELECT name, experience FROM experiences ORDER BY ended_at DESC LIMIT $1");
@@ -75,6 +83,7 @@ pub async fn recover(pool: &AnyPool) -> Result<Recovered, StoreError> {
     let experiences =
         experiences.into_iter().rev().map(|(key, json)| Ok((key, serde_json::from_str(&json)?)));
     Ok(Recovered {
+        tenants: serde_json::from_str(&tenants)?,
         warm: waiting,
         last_warm: ExecutorId(last_warm.unwrap_or(0) as u32),
         history: experiences.collect::<Result<_, StoreError>>()?,

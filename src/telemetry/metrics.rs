@@ -18,10 +18,11 @@ use crate::prose::word;
 /// Far above what tenants times resources come to. The SDK's own limit is not.
 const SERIES_LIMIT: usize = 1_000_000;
 const CLUSTER: &str = "/";
-const GAUGES: [(&str, &str); 9] = [
+const GAUGES: [(&str, &str); 10] = [
     ("leader", "1 if this coordinator leads."),
     ("ready", "1 if this coordinator leads or could."),
     ("used", "What is charged. The cluster's tenant is \"/\", and memory is in MiB."),
+    ("overshoot", "The part of what is charged that no cap has admitted."),
     ("guaranteed", "The guarantee."),
     ("max", "The cap."),
     ("applications", "Applications by state."),
@@ -43,8 +44,15 @@ impl Census {
         census.add("leader", Vec::new(), status.is_some().into());
         census.add("ready", Vec::new(), is_ready.into());
         let Some(status) = status else { return census };
-        for TenantStatus { name, used, guaranteed, max, .. } in status.cluster.iter().chain(&status.tenants) {
-            for (gauge, amounts) in [("used", used), ("guaranteed", guaranteed), ("max", max)] {
+        for TenantStatus { name, used, overshoot, guaranteed, max, .. } in
+            status.cluster.iter().chain(&status.tenants)
+        {
+            // A series that is 0 while all is well is easier to alert on than one that is missing.
+            let overshoot =
+                &used.keys().map(|name| (name.clone(), overshoot.get(name).copied().unwrap_or(0))).collect();
+            for (gauge, amounts) in
+                [("used", used), ("overshoot", overshoot), ("guaranteed", guaranteed), ("max", max)]
+            {
                 for (resource, &amount) in amounts {
                     let tenant = if name.is_empty() { CLUSTER } else { name };
                     census.add(
@@ -150,7 +158,7 @@ impl Metrics {
             registry,
             census,
             registered: counter("registered", "Executors that have joined their driver."),
-            released: counter("released", "Executors that the coordinator has asked back, by cause."),
+            released: counter("released", "Executors that the coordinator has begun to release, by cause."),
             lost: counter(
                 "lost",
                 "Managed executors that ended unasked, or could not be launched, by cause.",
@@ -209,6 +217,7 @@ pub(super) fn release_label(cause: ReleaseCause) -> &'static str {
         ReleaseCause::Unwanted => "unwanted",
         ReleaseCause::Preempted => "taken_back",
         ReleaseCause::OverCap => "over_cap",
+        ReleaseCause::Overshoot => "overshoot",
         ReleaseCause::Terminating => "doomed",
         ReleaseCause::HostDrained => "host_drained",
     }

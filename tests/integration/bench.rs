@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::service::Service;
-use crate::support::{assert_contains, failure};
+use crate::support::{assert_contains, failure, wait_until};
 
 #[test]
 fn it_loads_a_coordinator_of_its_own_unless_it_is_given_a_tenant() {
@@ -17,7 +17,8 @@ fn it_loads_a_coordinator_of_its_own_unless_it_is_given_a_tenant() {
     assert_eq!(admitted(), 0);
 
     assert!(rate(" --tenant default") > 0.0);
-    assert_eq!((admitted(), &service.status()["applications"]), (10, &json!([])));
+    assert_eq!(admitted(), 10);
+    wait_until("its applications are over", || service.status()["applications"] == json!([]));
     assert!(service.executor_processes().is_empty());
     assert_contains(&failure(&service.command(["bench", "--tenant", "nobody"]).output().unwrap()), "nobody");
 }

@@ -59,7 +59,6 @@ fn the_services_modules_have_no_cycle() {
 }
 
 #[test]
-#[ignore = "the engine's modules still have cycles"]
 fn the_engines_modules_have_no_cycle() {
     assert_eq!(cycles(&in_repository("crates/engine/src")), BTreeMap::new());
 }

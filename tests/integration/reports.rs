@@ -41,7 +41,7 @@ async fn an_application_is_explained_while_it_runs_and_after_a_restart(database:
         "app-job (job) belongs to user admin in tenant lab/a, in managed mode.",
         "executors for 1 running and 39 pending tasks. It has 2 running, 0 starting and 0 leaving.",
         "It waits because the cluster's max of 3 executors is reached.",
-        "That room is held by this application (2 executors), app-holder of tenant lab-b (1 executor).",
+        "That capacity is held by this application (2 executors), app-holder of tenant lab-b (1 executor).",
         "Executor 1 on host-1 is running 1 task.",
         "Executor 2 on host-2 is idle, and kept because the application wants",
         "UTC  It is granted 2 executors in all.",
@@ -157,5 +157,6 @@ async fn an_administrator_pauses_a_tenant_drains_a_host_and_ends_an_application(
 
     service.run("end app-job");
     assert_contains(&driver.refusal().await, "an administrator ended it");
-    assert_eq!(service.charged_executors(), 0);
+    assert_eq!(service.charged_executors(), 3, "its executors may still be running");
+    wait_until("they have had time to exit", || service.charged_executors() == 0);
 }

@@ -90,7 +90,13 @@ async fn open(database: &Database) -> (Store, Epoch) {
 async fn what_is_committed_is_recovered(database: Database) {
     let (store, epoch) = open(&database).await;
     let cluster_id = store.cluster_id().to_owned();
-    let charged = |executors| Record::Charged { app: APP, profile: ProfileId(0), shape: shape(), executors };
+    let charged = |executors| Record::Charged {
+        app: APP,
+        profile: ProfileId(0),
+        shape: shape(),
+        executors,
+        overshoot: 1,
+    };
     store
         .commit(epoch, 1, &stamped([admitted(), requested(1), requested(2), requested(3), charged(9)]))
         .await
@@ -99,6 +105,18 @@ async fn what_is_committed_is_recovered(database: Database) {
         .commit(epoch, 2, &stamped([Record::Launched(container(1)), gone(3), charged(4), used(0)]))
         .await
         .unwrap();
+    let tenants = |max| {
+        vec![TenantSpec { max: [("cores", max)].into(), weight: Some(0.5), ..TenantSpec::named("etl") }]
+    };
+    let latest_counts = [
+        Record::Tenants(tenants(1)),
+        Record::Tenants(tenants(2)),
+        Record::Absent(APP, Millis(5)),
+        Record::Absent(APP, Millis(7)),
+        Record::DriverCharged { app: APP, is_admitted: true },
+        Record::DriverCharged { app: APP, is_admitted: false },
+    ];
+    store.commit(epoch, 3, &stamped(latest_counts)).await.unwrap();
 
     store.close().await;
     drop(store);
@@ -117,13 +135,20 @@ async fn what_is_committed_is_recovered(database: Database) {
         ended: false,
         last_executor: ExecutorId(3),
         containers: vec![held(1, true), held(2, false)],
-        charges: vec![(ProfileId(0), shape(), 4)],
+        charges: vec![RecoveredCharge { profile: ProfileId(0), shape: shape(), executors: 4, overshoot: 1 }],
+        absence: Millis(7),
+        driver_is_overshoot: true,
         meters: vec![(ProfileId(1), shape(), READING)],
         timeline: Default::default(),
     };
     assert_eq!(
         store.recover().await.unwrap(),
-        Recovered { last_app: APP, applications: vec![application], ..Default::default() }
+        Recovered {
+            last_app: APP,
+            applications: vec![application],
+            tenants: tenants(2),
+            ..Default::default()
+        }
     );
     assert_eq!(store.cluster_id(), cluster_id);
 }
@@ -220,7 +245,7 @@ async fn a_database_from_a_newer_version_is_refused_untouched(database: Database
     assert_eq!(database.number("SELECT epoch FROM cluster").await, epoch.0);
 }
 
-/// Each file of tests/schemas is a dump of one schema, with the story of tests/schemas/dump in it.
+/// Each file of tests/schemas is a dump of one schema, with the applications of tests/schemas/dump in it.
 async fn a_database_of_every_schema_opens_whole(database: Database) {
     let kind = if matches!(database.location, Location::Sqlite(_)) { "sqlite" } else { "postgres" };
     let dumps: Vec<_> = std::fs::read_dir(in_repository("tests/schemas").join(kind)).unwrap().collect();
@@ -232,7 +257,7 @@ async fn a_database_of_every_schema_opens_whole(database: Database) {
 
         let [managed, attached] = &store.recover().await.unwrap().applications[..] else { panic!() };
         assert_eq!(
-            (managed.registration.name.as_str(), managed.containers.len(), attached.charges[0].2),
+            (managed.registration.name.as_str(), managed.containers.len(), attached.charges[0].executors),
             ("managed", 2, 3)
         );
         assert_eq!(managed.registration.conf.get("spark.executor.instances"), Some("2"));

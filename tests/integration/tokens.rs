@@ -12,7 +12,7 @@ use tonic::Code;
 
 use crate::support::driver::{Driver, attached, fake_command, hello};
 use crate::support::service::Service;
-use crate::support::{assert_contains, failure, in_repository, skip, stdout, wait_for};
+use crate::support::{assert_contains, failure, in_repository, skip, stdout, wait_for, wait_until};
 
 const TENANTS: &str = "[[tenants]]\nname = \"lab/a\"\n[[tenants]]\nname = \"etl\"\n";
 
@@ -81,13 +81,13 @@ async fn revoking_a_token_ends_its_applications_at_once_and_for_good() {
     let id_of = |role| list.lines().find(|row| row.contains(role)).unwrap().split(' ').next().unwrap();
     stdout(&service.command(["token", "revoke", id_of("driver")]).output().unwrap());
     assert_eq!(driver.end().await.unwrap_err().code(), Code::Unauthenticated);
-    assert_eq!(service.charged_executors(), 0);
+    assert_eq!(service.status()["applications"][0]["state"], "ending");
     stdout(&service.command(["token", "revoke", id_of("admin")]).output().unwrap());
 
     let old_admin = service.token();
     service.stop(Signal::TERM);
     service.start_again();
-    assert_eq!(service.charged_executors(), 0, "with a new admin token");
+    wait_until("a new admin token sees that nothing is charged", || service.charged_executors() == 0);
     for revoked in [token, old_admin] {
         assert_contains(
             &failure(&service.command(["status"]).env("APPORTION_TOKEN", revoked).output().unwrap()),

@@ -48,6 +48,10 @@ impl AppId {
     pub const WARM: Self = Self(0);
 }
 
+impl ExecutorId {
+    pub const MAX: Self = Self(u32::MAX);
+}
+
 impl ProfileId {
     pub const DEFAULT: Self = Self(0);
 }
@@ -70,5 +74,10 @@ pub struct ContainerId {
 impl ContainerId {
     pub fn warm(number: ExecutorId) -> Self {
         Self { app: AppId::WARM, executor: number }
+    }
+
+    /// It was launched for a warm pool, and has this name whether or not an application has been assigned it since.
+    pub fn is_warm(self) -> bool {
+        self.app == AppId::WARM
     }
 }

@@ -2,10 +2,12 @@
 
 use crate::history::RunHistory;
 use crate::ids::{AppId, ContainerId, ExecutorId, ProfileId, TaskId};
+pub use crate::reasons::ReleaseMode;
 use crate::reasons::{EndReason, Exit, Wait, Warning};
 use crate::registration::Registration;
 use crate::resources::Shape;
-use crate::time::Time;
+use crate::tenants::TenantSpec;
+use crate::time::{Millis, Time};
 use crate::timeline::{Timeline, TimelineEvent};
 use crate::usage::Usage;
 
@@ -39,13 +41,24 @@ pub enum Record {
     Requested(Launch),
     Launched(ContainerId),
     Gone(ContainerId, Exit),
-    /// How many executors of one profile an attached application is charged for.
+    /// How many executors of one profile an attached or observed application is charged for, and how many of those no
+    /// cap has admitted.
     Charged {
         app: AppId,
         profile: ProfileId,
         shape: Shape,
         executors: u32,
+        overshoot: u32,
     },
+    /// Whether the caps have admitted a driver that runs on the cluster.
+    DriverCharged {
+        app: AppId,
+        is_admitted: bool,
+    },
+    /// How long the application's driver has been out of reach, or 0 once it is back.
+    Absent(AppId, Millis),
+    /// The tenants' limits. They replace the ones before.
+    Tenants(Vec<TenantSpec>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -64,7 +77,7 @@ pub enum Effect {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Launch {
     pub container: ContainerId,
-    /// For a container of [`AppId::WARM`], its pool's place in `Options::warm`.
+    /// For a warm container, its pool's place in `Options::warm`.
     pub profile: ProfileId,
     pub shape: Shape,
     pub heap_mib: u64,
@@ -75,13 +88,20 @@ pub struct Launch {
     pub warm: Option<ExecutorId>,
 }
 
+impl Launch {
+    /// It is for a warm pool, and not for an application.
+    pub fn is_warm(&self) -> bool {
+        self.container.is_warm()
+    }
+}
+
 /// For a driver. One that is not connected misses nothing that it needs.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Message {
     Welcome {
         default_parallelism: u32,
     },
-    /// A place in the queue has its seat and its minimum, so its driver may be started.
+    /// A place in the queue has its slot and its minimum, so its driver may be started.
     Admitted,
     Grant(Grant),
     Release(Release),
@@ -107,18 +127,4 @@ pub struct Release {
     pub executors: Vec<ExecutorId>,
     /// The decision knew of no task from this id on. An executor that has run one is not idle.
     pub next_task: TaskId,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum ReleaseMode {
-    /// The driver checks under its scheduler's lock. Declining changes nothing.
-    IfIdle,
-    /// No new tasks. One of the other modes follows once its tasks have ended.
-    Cordon,
-    /// A cordoned, idle executor moves its blocks to its peers, and goes once their locations prove it.
-    Migrate,
-    /// At once. Its tasks do not count as failed.
-    Kill,
-    /// Lifts a cordon from an executor whose data has nowhere to go. Another cordon may follow.
-    Resume,
 }

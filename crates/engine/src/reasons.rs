@@ -7,7 +7,7 @@ use crate::ids::{JobId, ProfileId, RddId, ShuffleId};
 use crate::resources::Amount;
 use crate::tenants::CLUSTER;
 use crate::time::Millis;
-use crate::units::count;
+use crate::units::{MIB, Mib, count};
 
 /// One limit in the tenant tree.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,9 +42,11 @@ pub enum Wait {
     MayNotBorrow(Cap),
     #[error("capacity for {0} executor(s) is allocated to it, and other executors are still leaving it")]
     Pending(u32),
+    #[error("its driver skipped the queue, and {0} leaves no capacity for that driver and an executor")]
+    DriverDoesNotFit(Cap),
     #[error("{} of {limit} running application(s) is reached", whose("limit", tenant, user.as_deref()))]
     TooManyApplications { tenant: String, user: Option<String>, limit: u32 },
-    #[error("a barrier stage needs {executors} executors at once, and {cap} leaves no room for them")]
+    #[error("a barrier stage needs {executors} executors at once, and {cap} leaves no capacity for them")]
     Gang { executors: u32, cap: Cap },
     #[error("a barrier stage needs {executors} executors at once, but the application may have only {max}")]
     GangAboveMax { executors: u32, max: u32 },
@@ -60,6 +62,19 @@ pub enum Wait {
     Paused(String),
 }
 
+impl Wait {
+    /// The cap that stands in the way, if one does.
+    pub fn cap(&self) -> Option<&Cap> {
+        match self {
+            Self::AtCap(cap)
+            | Self::MayNotBorrow(cap)
+            | Self::DriverDoesNotFit(cap)
+            | Self::Gang { cap, .. } => Some(cap),
+            _ => None,
+        }
+    }
+}
+
 /// Why an executor is given up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ReleaseCause {
@@ -67,14 +82,31 @@ pub enum ReleaseCause {
     Idle,
     #[error("no longer wanted, and not yet started")]
     Unwanted,
-    #[error("another application is owed the room")]
+    #[error("preempted for another application")]
     Preempted,
     #[error("a cap is passed")]
     OverCap,
+    #[error("it is overshoot, which no cap has admitted")]
+    Overshoot,
     #[error("the cluster manager is about to take the container")]
     Terminating,
     #[error("an administrator is draining the host")]
     HostDrained,
+}
+
+/// How a driver is asked to give an executor up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ReleaseMode {
+    /// The driver checks under its scheduler's lock. Declining changes nothing.
+    IfIdle,
+    /// No new tasks. One of the other modes follows once its tasks have ended.
+    Cordon,
+    /// A cordoned, idle executor moves its blocks to its peers, and goes once their locations prove it.
+    Migrate,
+    /// At once. Its tasks do not count as failed.
+    Kill,
+    /// Lifts a cordon from an executor whose data has nowhere to go. Another cordon may follow.
+    Resume,
 }
 
 /// Why an executor is still charged. The text follows its name.
@@ -124,6 +156,13 @@ pub enum Refusal {
     #[error("an executor of {size} can never fit {cap}: lower {settings}")]
     ExecutorTooLarge { size: Amount, cap: Box<Cap>, settings: String },
     #[error(
+        "a driver of {size} and one executor can never fit {cap} together: lower spark.driver.{} or the executor's",
+        size.resource
+    )]
+    DriverTooLarge { size: Amount, cap: Box<Cap> },
+    #[error("it had another size before the coordinator restarted")]
+    ProfileChanged,
+    #[error(
         "spark.shuffle.service.enabled is true, but this cluster's hosts run no shuffle service. Set it to false \
          and rely on spark.dynamicAllocation.shuffleTracking.enabled or on decommissioning \
          (spark.decommission.enabled and spark.storage.decommission.enabled), or have the operator run the \
@@ -157,6 +196,8 @@ pub enum EndReason {
     /// A place in the queue has been taken up by its driver, or its driver never came.
     #[error("it has left the queue")]
     LeftQueue,
+    #[error("its place in the queue was preempted, and its driver did not come within the grace period")]
+    PlaceRevoked,
     #[error("an administrator ended it")]
     ByAdministrator,
     #[error("its token has been revoked")]
@@ -169,6 +210,11 @@ pub enum EndReason {
     BadProfile(ProfileId, Refusal),
     #[error("it has more than {limit} {what}")]
     OverLimit { what: &'static str, limit: u64 },
+    #[error(
+        "what its token's drivers have reported takes more than {}, which is server.limits.memory_per_token",
+        Mib(*.0 / MIB)
+    )]
+    TokenMemory(u64),
 }
 
 /// Something that the application's owner should know. Each is sent once.
@@ -194,15 +240,15 @@ pub enum Warning {
 /// What the cluster manager says of a container.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ContainerEvent {
-    /// It exists, and nothing is known to be wrong with it.
-    Present,
-    /// No host has room for it.
+    /// It exists, and nothing is known to be wrong with it. `node` is the machine that it is on.
+    Present { node: Option<String> },
+    /// No node has capacity for it.
     Unschedulable(String),
-    /// It has a host, and cannot start there, as when its image cannot be pulled.
+    /// It has a node, and cannot start there, as when its image cannot be pulled.
     CannotStart(String),
     /// It is about to be lost, as in an eviction.
     Terminating(String),
-    /// It has ended, and takes no room any more.
+    /// It has ended, and takes no capacity any more.
     Exited(Exit),
 }
 

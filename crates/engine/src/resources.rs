@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::iter::Sum;
 use std::ops::{Add, Mul, Sub};
 
 use serde::{Deserialize, Serialize};
@@ -65,7 +66,7 @@ pub struct Shape {
 }
 
 /// Amounts by resource name, as people write them. Memory is in MiB.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Amounts(pub BTreeMap<String, u64>);
 
 impl<const N: usize> From<[(&str, u64); N]> for Amounts {
@@ -115,16 +116,19 @@ impl fmt::Display for Amount {
 #[derive(Clone, Debug)]
 pub struct Dimensions(Vec<String>);
 
+impl Default for Dimensions {
+    fn default() -> Self {
+        Self([EXECUTORS, CORES, MEMORY].map(String::from).to_vec())
+    }
+}
+
 impl Dimensions {
-    /// `None` if there are too many names.
-    pub fn new<'a>(names: impl IntoIterator<Item = &'a String>) -> Option<Self> {
-        let mut all = [EXECUTORS, CORES, MEMORY].map(String::from).to_vec();
-        for name in names {
-            if !all.contains(name) {
-                all.push(name.clone());
-            }
+    /// Says whether the resource has a dimension now. It has none if there are too many.
+    pub fn add(&mut self, resource: &String) -> bool {
+        if !self.0.contains(resource) && self.0.len() < MAX_DIMENSIONS {
+            self.0.push(resource.clone());
         }
-        (all.len() <= MAX_DIMENSIONS).then_some(Self(all))
+        self.0.contains(resource)
     }
 
     fn vector(&self, unlisted: u64, amount: impl Fn(&str) -> Option<u64>) -> Resources {
@@ -154,6 +158,13 @@ impl Dimensions {
     pub fn amounts(&self, resources: Resources) -> Amounts {
         let each = self.0.iter().zip(resources.0);
         Amounts(each.map(|(name, amount)| (name.clone(), amount.div_ceil(scale(name)))).collect())
+    }
+
+    pub fn nonzero_amounts(&self, resources: Resources) -> Amounts {
+        if resources == Resources::ZERO {
+            return Amounts::default();
+        }
+        Amounts(self.amounts(resources).0.into_iter().filter(|&(_, amount)| amount > 0).collect())
     }
 
     pub fn pick(&self, resources: Resources, resource: &str) -> u64 {
@@ -203,6 +214,15 @@ impl Resources {
         self.0[dimension] > 0
     }
 
+    pub fn get(self, dimension: usize) -> u64 {
+        self.0[dimension]
+    }
+
+    /// Whether both have some of one resource.
+    pub fn overlaps(self, other: Self) -> bool {
+        self.least(other) != Self::ZERO
+    }
+
     pub fn without_executors(mut self) -> Self {
         self.0[0] = 0;
         self
@@ -219,11 +239,6 @@ impl Resources {
         self.guaranteed_dimensions(guarantee).map(covered).reduce(|all, one| all && one).unwrap_or(false)
     }
 
-    /// Whether a tenant that holds `held` is guaranteed at least part of `self` on top.
-    pub fn is_partly_within(self, guarantee: Self, held: Self) -> bool {
-        self.least(Self([1; MAX_DIMENSIONS])).is_within(guarantee, held)
-    }
-
     /// Whether a tenant that holds `held` could lose `self` and still have its guarantee.
     pub fn is_beyond(self, guarantee: Self, held: Self) -> bool {
         let kept = |at: usize| held.0[at].saturating_sub(self.0[at]) >= guarantee.0[at];
@@ -236,18 +251,19 @@ impl Resources {
         self.guaranteed_dimensions(guarantee).map(beyond).fold(0.0, f64::max)
     }
 
-    /// The first dimension in which `self` is more than `room`.
-    pub fn exceeds(self, room: Self) -> Option<usize> {
-        (0..MAX_DIMENSIONS).find(|&at| self.0[at] > room.0[at])
+    /// The first dimension in which `self` is more than `capacity`.
+    pub fn exceeds(self, capacity: Self) -> Option<usize> {
+        (0..MAX_DIMENSIONS).find(|&at| self.0[at] > capacity.0[at])
     }
 
-    pub fn fits(self, room: Self) -> bool {
-        self.exceeds(room).is_none()
+    pub fn fits(self, capacity: Self) -> bool {
+        self.exceeds(capacity).is_none()
     }
 
-    /// How many of `self` fit in `room`.
-    pub fn times_in(self, room: Self) -> u64 {
-        room.zip(self, |room, each| room.checked_div(each).unwrap_or(u64::MAX))
+    /// How many of `self` fit in `capacity`.
+    pub fn times_in(self, capacity: Self) -> u64 {
+        capacity
+            .zip(self, |capacity, each| capacity.checked_div(each).unwrap_or(u64::MAX))
             .0
             .into_iter()
             .fold(u64::MAX, u64::min)
@@ -265,6 +281,12 @@ impl Add for Resources {
 
     fn add(self, other: Self) -> Self {
         self.zip(other, u64::saturating_add)
+    }
+}
+
+impl Sum for Resources {
+    fn sum<I: Iterator<Item = Self>>(each: I) -> Self {
+        each.fold(Self::ZERO, Self::add)
     }
 }
 

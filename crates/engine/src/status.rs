@@ -12,6 +12,8 @@ pub struct TenantStatus {
     /// Empty for the cluster.
     pub name: String,
     pub used: Amounts,
+    /// The part of `used` that no cap has admitted. It lists only the resources of which there is some.
+    pub overshoot: Amounts,
     pub guaranteed: Amounts,
     pub max: Amounts,
     pub paused: bool,
@@ -21,7 +23,7 @@ pub struct TenantStatus {
 pub enum State {
     /// It waits to be admitted, and has no driver yet.
     Queued,
-    /// Room is held for it while its driver starts.
+    /// Capacity is held for it while its driver starts.
     Admitted,
     #[default]
     Running,
@@ -52,6 +54,8 @@ pub struct ApplicationStatus {
     pub running: u32,
     pub leaving: u32,
     pub charged: Amounts,
+    /// The part of `charged` that no cap has admitted. It lists only the resources of which there is some.
+    pub overshoot: Amounts,
     pub wait: Option<Wait>,
 }
 
@@ -60,12 +64,14 @@ pub struct ExecutorStatus {
     pub id: ExecutorId,
     /// As Spark names it. Empty until it has registered.
     pub host: String,
+    /// As the cluster manager names it, if it does.
+    pub node: Option<String>,
     pub stay: RetentionReason,
     /// When it will be given up, if nothing changes.
     pub goes_at: Option<Time>,
 }
 
-/// An application that has some of the room that another waits for.
+/// An application that has some of the capacity that another waits for.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Holder {
     pub spark_id: String,

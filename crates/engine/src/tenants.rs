@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::conf::{Ceilings, PolicyKind};
 use crate::resources::{Amount, Amounts, Dimensions, MAX_DIMENSIONS};
@@ -12,7 +12,7 @@ use crate::time::Millis;
 pub const CLUSTER: &str = "";
 
 /// How a tenant's applications of one priority are served.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Order {
     #[default]
@@ -22,7 +22,7 @@ pub enum Order {
 }
 
 /// What becomes of a tenant's new applications that have a master of their own.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Enforcement {
     #[default]
@@ -30,8 +30,9 @@ pub enum Enforcement {
     Observe,
 }
 
-/// One tenant as it is written. docs/tenants.md describes each field.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// One tenant as it is written. docs/tenants.md describes each field. It is stored.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct TenantSpec {
     /// A path such as `analytics/notebooks`.
     pub name: String,
@@ -140,10 +141,10 @@ impl Tenants {
         }
         check_guarantees(&specs)?;
 
-        let amounts =
-            specs.values().flat_map(|spec| [&spec.max, &spec.guaranteed].into_iter().chain(&spec.user_max));
-        let dimensions = Dimensions::new(amounts.flat_map(|amounts| amounts.0.keys()))
-            .ok_or(TenantError::TooManyResources)?;
+        let mut dimensions = Dimensions::default();
+        if !specs.values().flat_map(TenantSpec::limited_resources).all(|resource| dimensions.add(resource)) {
+            return Err(TenantError::TooManyResources);
+        }
         let mut tenants = Self { by_name: BTreeMap::new(), dimensions };
         specs.into_values().for_each(|spec| tenants.insert(spec, false));
         Ok(tenants)
@@ -155,15 +156,24 @@ impl Tenants {
         self.by_name.insert(tenant.spec.name.clone(), tenant);
     }
 
-    /// Makes sure that a tenant which still has applications exists, with the limits that it had `before`.
-    pub(crate) fn keep(&mut self, name: &str, before: Option<&Self>) {
-        let Some(parent) = parent_of(name).filter(|_| self.get(name).is_none()) else { return };
-        self.keep(parent, before);
-        let old = before
-            .and_then(|before| before.get(name))
-            .map_or_else(|| TenantSpec::named(name), |old| old.spec.clone());
+    /// Makes sure that a tenant which still has applications exists, with the limits that it last had.
+    pub(crate) fn keep(&mut self, name: &str, last_spec: &impl Fn(&str) -> TenantSpec) {
+        let Some(parent) = parent_of(name) else { return };
+        if self.get(name).is_some() {
+            return;
+        }
+        self.keep(parent, last_spec);
         // Its guarantee may have been given to another.
-        self.insert(TenantSpec { guaranteed: Amounts::default(), ..old }, true);
+        let spec = TenantSpec { guaranteed: Amounts::default(), ..last_spec(name) };
+        // A resource that only it names is still capped, if there is a dimension left for that.
+        for resource in spec.limited_resources() {
+            self.dimensions.add(resource);
+        }
+        self.insert(spec, true);
+    }
+
+    pub(crate) fn specs(&self) -> Vec<TenantSpec> {
+        self.iter().map(|tenant| tenant.spec.clone()).collect()
     }
 
     pub fn get(&self, name: &str) -> Option<&Tenant> {
@@ -188,6 +198,10 @@ impl Tenants {
 impl TenantSpec {
     pub fn named(name: &str) -> Self {
         Self { name: name.to_owned(), ..Self::default() }
+    }
+
+    fn limited_resources(&self) -> impl Iterator<Item = &String> {
+        [&self.max, &self.guaranteed].into_iter().chain(&self.user_max).flat_map(|amounts| amounts.0.keys())
     }
 }
 
@@ -215,8 +229,8 @@ fn check_guarantees(specs: &BTreeMap<String, TenantSpec>) -> Result<(), TenantEr
     // For each parent and resource, the nearest guarantees below it. Children come first.
     let mut below = BTreeMap::<&str, BTreeMap<&str, Vec<(&str, u64)>>>::new();
     for (name, spec) in specs.iter().rev() {
-        let mut promised = below.remove(name.as_str()).unwrap_or_default();
-        for (&resource, parts) in &promised {
+        let mut nearest = below.remove(name.as_str()).unwrap_or_default();
+        for (&resource, parts) in &nearest {
             let sum = parts.iter().fold(0, |sum: u64, part| sum.saturating_add(part.1));
             let bounds = [("guarantee", spec.guaranteed.get(resource)), ("max", spec.max.get(resource))];
             if let Some((bound, Some(limit))) =
@@ -243,9 +257,9 @@ fn check_guarantees(specs: &BTreeMap<String, TenantSpec>) -> Result<(), TenantEr
                 let [guaranteed, max] = [amount, max].map(|amount| Amount::new(resource, amount));
                 return Err(TenantError::GuaranteeAboveMax { tenant: name.clone(), guaranteed, max });
             }
-            promised.insert(resource, vec![(name, amount)]);
+            nearest.insert(resource, vec![(name, amount)]);
         }
-        for (resource, parts) in promised {
+        for (resource, parts) in nearest {
             parent_of(name).into_iter().for_each(|parent| {
                 below.entry(parent).or_default().entry(resource).or_default().extend(&parts)
             });

@@ -14,7 +14,7 @@ impl Time {
 }
 
 /// A length of time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Millis(pub u64);
 
 impl Millis {
@@ -30,6 +30,14 @@ impl Add<Millis> for Time {
 
     fn add(self, length: Millis) -> Self {
         Self(self.0.saturating_add(length.0))
+    }
+}
+
+impl Sub<Millis> for Time {
+    type Output = Self;
+
+    fn sub(self, length: Millis) -> Self {
+        Self(self.0.saturating_sub(length.0))
     }
 }
 

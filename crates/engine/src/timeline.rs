@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{ExecutorId, ProfileId};
-use crate::output::ReleaseMode;
-use crate::reasons::{Exit, ReleaseCause, Wait};
+use crate::reasons::{Exit, ReleaseCause, ReleaseMode, Wait};
 use crate::time::Time;
 use crate::units::{count, numbered};
 use crate::usage::Activity;

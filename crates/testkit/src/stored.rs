@@ -53,11 +53,14 @@ impl Stored {
                 self.containers(id.app).0.iter_mut().for_each(|c| c.launched |= c.executor == id.executor)
             }
             Record::Gone(id, _) => self.containers(id.app).0.retain(|c| c.executor != id.executor),
-            Record::Charged { app, profile, shape, executors } => {
+            Record::Charged { app, profile, shape, executors, overshoot } => {
                 let charges = &mut self.app(app).charges;
-                charges.retain(|charge| charge.0 != profile);
-                charges.push((profile, shape, executors));
+                charges.retain(|charge| charge.profile != profile);
+                charges.push(RecoveredCharge { profile, shape, executors, overshoot });
             }
+            Record::DriverCharged { app, is_admitted } => self.app(app).driver_is_overshoot = !is_admitted,
+            Record::Absent(app, absence) => self.app(app).absence = absence,
+            Record::Tenants(tenants) => self.recovered.tenants = tenants,
             Record::RunRecorded(key, experience) => self.recovered.history.push((key, *experience)),
             Record::Timeline(app, timeline) => self.app(app).timeline = *timeline,
             Record::Paused { tenant, paused: true } => drop(self.recovered.paused_tenants.insert(tenant)),

@@ -76,7 +76,7 @@ fn read(
     let attributes = event.actor?.attributes?;
     let id = adapter.names.parse(attributes.get("name")?)?;
     let finding = match (event.action?.as_str(), attributes.get("signal").map(String::as_str)) {
-        ("start", _) => Finding::Known(ContainerEvent::Present),
+        ("start", _) => Finding::Known(ContainerEvent::Present { node: None }),
         ("kill", Some("9" | "15")) => {
             blows.insert(id, Blow::Signal);
             Finding::Known(ContainerEvent::Terminating("Docker has been told to stop it".to_owned()))

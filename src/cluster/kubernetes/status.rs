@@ -70,7 +70,7 @@ pub fn notice(pod: &Pod) -> ContainerEvent {
     } else if let Some(why) = trouble {
         ContainerEvent::CannotStart(words(&why.reason, &why.message))
     } else {
-        ContainerEvent::Present
+        ContainerEvent::Present { node: pod.spec.as_ref().and_then(|spec| spec.node_name.clone()) }
     }
 }
 

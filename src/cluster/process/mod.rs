@@ -90,7 +90,7 @@ impl ProcessAdapter {
     fn adopt(&self, container: ContainerId) -> io::Result<bool> {
         let handle = Handle::adopt(&self.folders.of(container).identity())?;
         // Whether a shuffle service needs its files is not known, so they stay until the application ends.
-        Ok(handle.map(|handle| self.supervise(container, handle, container.app != AppId::WARM)).is_some())
+        Ok(handle.map(|handle| self.supervise(container, handle, !container.is_warm())).is_some())
     }
 
     /// True for the first caller only, so that two launches of one container start one process.

@@ -42,7 +42,7 @@ impl World {
             let exits =
                 if self.fault("warm crash", 0.05) { self.now() + millis(1..9000) } else { Time::NEVER };
             self.warm.waiting.insert(name, (exits, self.tables.has_intent(name)));
-            self.announce(name, ContainerEvent::Present);
+            self.announce(name, ContainerEvent::Present { node: None });
         }
     }
 

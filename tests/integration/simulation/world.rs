@@ -220,7 +220,7 @@ impl World {
             tracing::debug!(?id, owner);
             self.note(if stray_since.is_some() { "stray" } else { "container" });
             if is_managed {
-                self.announce(id, ContainerEvent::Present);
+                self.announce(id, ContainerEvent::Present { node: None });
             }
         }
     }

@@ -1,8 +1,10 @@
-//! Adding up the time of an application's executors, and recording it now and then.
+//! Adding up the time of one pool's executors, and recording it now and then.
 
-use super::{Application, Context, Link, Pool};
-use crate::ids::{AppId, ProfileId};
+use crate::context::Context;
+use crate::ids::ProfileId;
 use crate::output::Record;
+use crate::quota::Borrowing;
+use crate::resources::Shape;
 use crate::time::{Millis, Time};
 use crate::usage::{Activity, ByActivity, PERIOD, Reading, Usage};
 
@@ -11,14 +13,23 @@ use crate::usage::{Activity, ByActivity, PERIOD, Reading, Usage};
 const RECORD_HEADCOUNT_WITHIN: Millis = Millis::from_secs(1);
 const RECORD_ACTIVITY_WITHIN: Millis = Millis::from_secs(60);
 
+/// Whose time a meter adds up.
+#[derive(Clone, Copy)]
+pub struct Metered<'a> {
+    pub profile: ProfileId,
+    pub shape: &'a Shape,
+    /// Of its tenant.
+    pub borrowing: Borrowing,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Meter {
     reading: Reading,
     millis: ByActivity<u64>,
     borrowed_millis: f64,
     avoidable_millis: u64,
-    /// The tenant's [`Context::borrowed_time`] at the reading.
-    pub(super) borrowed_time: Option<f64>,
+    /// The tenant's [`Borrowing::millis`] at the reading.
+    borrowing_at_reading: Option<f64>,
     due: Option<Time>,
 }
 
@@ -27,126 +38,86 @@ impl Meter {
         Self { reading, ..Self::default() }
     }
 
+    pub fn reading(&self) -> &Reading {
+        &self.reading
+    }
+
     pub fn deadline(&self) -> Time {
         self.due.unwrap_or(Time::NEVER)
+    }
+
+    /// After a reload, another tenant's clock may say how much is borrowed.
+    pub fn forget_borrowing(&mut self) {
+        self.borrowing_at_reading = None;
     }
 
     fn total(&self) -> u32 {
         self.reading.executors.0.iter().sum()
     }
 
-    fn period_end(&self) -> Time {
-        Time(self.reading.at.0 - self.reading.at.0 % PERIOD.0) + PERIOD
+    fn period(&self) -> Time {
+        Time(self.reading.at.0 - self.reading.at.0 % PERIOD.0)
     }
 
-    fn advance(&mut self, to: Time, borrowed_fraction: f64) {
-        let passed = (to - self.reading.at).0;
+    /// Counts the time up to now. Call it before anything changes.
+    pub fn advance(&mut self, cx: &mut Context, metered: Metered) {
+        if self.reading.at >= cx.now {
+            return;
+        }
+        let Borrowing { fraction, millis, .. } = metered.borrowing;
+        let fraction = match self.borrowing_at_reading.replace(millis) {
+            Some(before) => ((millis - before) / (cx.now - self.reading.at).0 as f64).clamp(0.0, 1.0),
+            None => fraction,
+        };
+        while self.period() + PERIOD <= cx.now && (self.total() > 0 || self.due.is_some()) {
+            let period = self.period();
+            self.count_until(period + PERIOD, fraction);
+            self.record(cx, metered, period);
+        }
+        self.count_until(cx.now, fraction);
+    }
+
+    fn count_until(&mut self, end: Time, borrowed_fraction: f64) {
+        let passed = (end - self.reading.at).0;
         for (millis, count) in self.millis.0.iter_mut().zip(self.reading.executors.0) {
             *millis += u64::from(count) * passed;
         }
         self.borrowed_millis += f64::from(self.total()) * passed as f64 * borrowed_fraction;
         self.avoidable_millis += u64::from(self.reading.avoidable) * passed;
-        self.reading.at = to;
+        self.reading.at = end;
     }
 
-    fn set(&mut self, now: Time, executors: ByActivity<u32>, avoidable: u32) {
-        let registered = |counts: ByActivity<u32>| {
+    /// Says what there is from now on.
+    pub fn set(&mut self, now: Time, executors: ByActivity<u32>, avoidable: u32) {
+        let headcounts = |counts: ByActivity<u32>| {
             (counts.0[1..5].iter().sum::<u32>(), counts[Activity::Starting], counts[Activity::Leaving])
         };
-        self.reading.at = now;
-        let before = std::mem::replace(&mut self.reading.executors, executors);
-        if std::mem::replace(&mut self.reading.avoidable, avoidable) != avoidable || before != executors {
-            let within = if registered(before) == registered(executors) {
-                RECORD_ACTIVITY_WITHIN
-            } else {
-                RECORD_HEADCOUNT_WITHIN
-            };
-            self.due = Some(self.deadline().min(now + within));
-        }
-    }
-}
-
-impl Application {
-    /// Brings the meters up to the present. Call it before anything changes.
-    pub fn advance_meters(&mut self, cx: &mut Context) {
-        let now = cx.now;
-        for (&profile, pool) in self.pools.iter_mut().filter(|(_, pool)| pool.meter.reading.at < now) {
-            let meter = &mut pool.meter;
-            let borrowed =
-                meter.borrowed_time.replace(cx.borrowed_time).map(|before| cx.borrowed_time - before);
-            let fraction = borrowed
-                .map_or(cx.borrowed_fraction, |time| time / (cx.now - meter.reading.at).0 as f64)
-                .clamp(0.0, 1.0);
-            while pool.meter.period_end() <= cx.now && (pool.meter.total() > 0 || pool.meter.due.is_some()) {
-                let period = Time(pool.meter.period_end().0 - PERIOD.0);
-                pool.meter.advance(pool.meter.period_end(), fraction);
-                record(cx, self.id, profile, pool, period);
-            }
-            pool.meter.advance(cx.now, fraction);
+        let before = self.reading;
+        self.reading = Reading { at: now, executors, avoidable, ..before };
+        if headcounts(before.executors) != headcounts(executors) {
+            self.due = Some(self.deadline().min(now + RECORD_HEADCOUNT_WITHIN));
+        } else if (before.executors, before.avoidable) != (executors, avoidable) {
+            self.due = Some(self.deadline().min(now + RECORD_ACTIVITY_WITHIN));
         }
     }
 
-    /// Tells the meters what there is from now on.
-    pub fn read_meters(&mut self, now: Time) {
-        let mut next = self.pools.keys().next().copied().filter(|_| self.ticket.is_none());
-        while let Some((&profile, pool)) = next.and_then(|from| self.pools.range(from..).next()) {
-            next = profile.0.checked_add(1).map(ProfileId);
-            let executors = self.activities(profile, pool);
-            let avoidable = self.avoidable(profile, pool);
-            // Until its driver is back, the same goes for this as for what its executors do.
-            let avoidable =
-                if self.recovered { avoidable.min(pool.meter.reading.avoidable) } else { avoidable };
-            if let Some(meter) = self.pools.get_mut(&profile).map(|pool| &mut pool.meter) {
-                meter.set(now, executors, avoidable);
-            }
+    pub fn record_if_due(&mut self, cx: &mut Context, metered: Metered, by: Time) {
+        if self.due.is_some_and(|due| due <= by) {
+            self.record(cx, metered, self.period());
         }
     }
 
-    fn activities(&self, profile: ProfileId, pool: &Pool) -> ByActivity<u32> {
-        let count = self.model.executors.count(profile);
-        let mut known = match self.link {
-            Link::Ended => ByActivity::default(),
-            // Until its driver says otherwise, it does what it last did.
-            _ if self.recovered => pool.meter.reading.executors,
-            _ => count.activities,
-        };
-        if !self.recovered && self.link != Link::Ended {
-            known[Activity::Starting] = self.granted(profile, pool).saturating_sub(count.active);
-        }
-        let mut left = self.charged(profile, pool);
-        for activity in
-            [Activity::Busy, Activity::HoldsCache, Activity::HoldsShuffle, Activity::Idle, Activity::Starting]
-        {
-            known[activity] = known[activity].min(left);
-            left -= known[activity];
-        }
-        known[Activity::Leaving] = left;
-        known
+    fn record(&mut self, cx: &mut Context, metered: Metered, period: Time) {
+        self.due = (self.total() > 0).then(|| cx.now + PERIOD);
+        cx.record(Record::Used(Box::new(Usage {
+            app: cx.app,
+            profile: metered.profile,
+            shape: metered.shape.clone(),
+            period,
+            millis: std::mem::take(&mut self.millis),
+            borrowed_millis: std::mem::take(&mut self.borrowed_millis) as u64,
+            avoidable_millis: std::mem::take(&mut self.avoidable_millis),
+            reading: Reading { borrowed: metered.borrowing.fraction, ..self.reading },
+        })));
     }
-
-    /// Records the meters that are due by `by`.
-    pub fn record_meters(&mut self, cx: &mut Context, by: Time) {
-        for (&profile, pool) in
-            self.pools.iter_mut().filter(|(_, pool)| pool.meter.due.is_some_and(|due| due <= by))
-        {
-            record(cx, self.id, profile, pool, Time(pool.meter.period_end().0 - PERIOD.0));
-        }
-    }
-}
-
-fn record(cx: &mut Context, app: AppId, profile: ProfileId, pool: &mut Pool, period: Time) {
-    let meter = &mut pool.meter;
-    let (millis, borrowed) = (std::mem::take(&mut meter.millis), std::mem::take(&mut meter.borrowed_millis));
-    meter.due = (meter.total() > 0).then(|| cx.now + PERIOD);
-    let (shape, reading) = (pool.shape.clone(), Reading { borrowed: cx.borrowed_fraction, ..meter.reading });
-    cx.record(Record::Used(Box::new(Usage {
-        app,
-        profile,
-        shape,
-        period,
-        millis,
-        borrowed_millis: borrowed as u64,
-        avoidable_millis: std::mem::take(&mut meter.avoidable_millis),
-        reading,
-    })));
 }

@@ -1,300 +1,342 @@
-//! From what the policy wants to what the application asks the ledger for, and what it does with a grant.
+//! From what the policy wants to what the application tells the quota tree. Nothing here changes anything.
 
-use super::{Application, Context, Link, Pool};
+use super::connection::{Connection, ConnectionState};
+use super::pool::Pool;
+use super::release::State;
+use super::releases::Releases;
+use crate::by_profile::ByProfile;
+use crate::conf::Migration;
+use crate::consumer::{Holding, Leaving, Start, Unadmitted};
 use crate::ids::{ExecutorId, ProfileId};
-use crate::output::{Message, Record, ReleaseMode};
-use crate::reasons::{EndReason, ReleaseCause};
-use crate::resources::Resources;
-use crate::shares::{Standing, Yield};
-use crate::time::{Millis, Time};
+use crate::model::Model;
+use crate::policy::Policy;
+use crate::quota::{PreemptionClass, QuotaUsage, Reclaimable, Unenforced};
+use crate::reasons::Wait;
+use crate::resources::{Dimensions, Resources};
+use crate::supply::{Admission, Charge, Driver, Holdings, Phase, Supply};
+use crate::time::Time;
+use crate::usage::{Activity, ByActivity};
 
 /// The most executors that one application gets for one profile.
-const MAX_EXECUTORS: u32 = 100_000;
-/// How long an unwanted executor may go on starting. Demand often comes back between two stages.
-const CANCEL_AFTER: Millis = Millis::from_secs(10);
+pub const MAX_EXECUTORS: u32 = 100_000;
 
-impl Application {
-    pub(super) fn most(&self) -> u32 {
-        self.model.settings.max.min(MAX_EXECUTORS)
+/// An application as it is at one moment.
+#[derive(Clone, Copy)]
+pub struct Plan<'a> {
+    pub now: Time,
+    pub model: &'a Model,
+    pub policy: &'a dyn Policy,
+    pub connection: &'a Connection,
+    pub supply: &'a Supply,
+    pub driver: Option<&'a Driver>,
+    pub pools: &'a ByProfile<Pool>,
+    pub releases: &'a Releases,
+    pub hold: Option<&'a Wait>,
+    pub migration: Migration,
+    pub max_pending: u32,
+}
+
+impl Plan<'_> {
+    pub fn profiles(&self) -> impl Iterator<Item = ProfileId> {
+        self.pools.iter().map(|(profile, _)| profile)
     }
 
-    pub(super) fn wanted(&self, profile: ProfileId) -> u32 {
-        match self.ticket {
-            Some(minimum) => minimum.min(MAX_EXECUTORS),
-            None => self.policy.target(profile).min(self.most()).max(self.gang(profile)),
-        }
+    /// Every executor that exists or is starting, each once.
+    pub fn executors(&self) -> impl Iterator<Item = ExecutorId> {
+        let registered = self.model.executors.iter().map(|(id, _)| id);
+        let without_containers = self.supply.managed().is_none().then_some(registered);
+        self.supply.containers().map(|(id, _)| id).chain(without_containers.into_iter().flatten())
+    }
+
+    /// How many registered executors, of all profiles, are not leaving.
+    pub fn active(&self) -> u32 {
+        self.model.executors.counts().map(|count| count.active).sum()
+    }
+
+    /// Spark starts the initial executors even if they are more than the max.
+    pub fn most(&self) -> u32 {
+        let settings = &self.model.settings;
+        settings.max.max(settings.initial).min(MAX_EXECUTORS)
+    }
+
+    pub fn wanted(&self, profile: ProfileId) -> u32 {
+        self.policy.target(profile).min(self.most()).max(self.gang(profile))
     }
 
     /// How many executors are of use only all together, if the application may have that many.
-    pub(super) fn gang(&self, profile: ProfileId) -> u32 {
-        self.ticket.or(Some(self.model.gang(profile))).filter(|&gang| gang <= self.most()).unwrap_or(0)
+    pub fn gang(&self, profile: ProfileId) -> u32 {
+        let gang = self.model.gang(profile);
+        if gang <= self.most() { gang } else { 0 }
     }
 
-    /// Executors that will run tasks: now, once they have started, or once the room promised to them is free.
-    pub(super) fn supply(&self, profile: ProfileId, pool: &Pool) -> u32 {
-        pool.promised + self.granted(profile, pool)
+    fn pending(&self, profile: ProfileId) -> u32 {
+        self.pools.get(profile).map_or(0, |pool| pool.pending)
     }
 
-    pub(super) fn granted(&self, profile: ProfileId, pool: &Pool) -> u32 {
-        if self.is_managed() {
-            self.containers.starting_count(profile) + self.model.executors.count(profile).active
-        } else if self.is_observed() {
-            pool.shadow.would_hold
-        } else {
-            pool.allowance.granted()
-        }
+    /// Executors that will run tasks: now, once they have started, or once the capacity allocated to them is free.
+    pub fn expected(&self, profile: ProfileId) -> u32 {
+        self.supply.granted(profile) + self.pending(profile)
     }
 
-    pub(super) fn charged(&self, profile: ProfileId, pool: &Pool) -> u32 {
-        match self.link {
-            _ if self.is_managed() => self.containers.count(profile),
-            Link::Ended => 0,
-            _ if self.is_observed() => self.really_held(profile, pool),
-            _ => pool.allowance.charge(self.model.executors.count(profile)),
-        }
+    /// The admitted executors that are not leaving, and that the driver cannot be asked for by id.
+    pub fn unregistered(&self, profile: ProfileId) -> u32 {
+        let named = if self.supply.takes_orders() { self.model.executors.count(profile).active } else { 0 };
+        self.supply.staying(profile).saturating_sub(named)
     }
 
-    /// What the pool will hold once those that are leaving have left, and those that are promised have come.
-    pub(super) fn entitled(&self, profile: ProfileId, pool: &Pool) -> u32 {
-        match self.link {
-            Link::Ended => 0,
-            // Without a driver to finish it, no drain can be counted on.
-            Link::Absent { .. } | Link::Returning => self.charged(profile, pool),
-            _ if self.is_observed() => self.charged(profile, pool),
-            _ => {
-                let staying = self.granted(profile, pool).max(self.model.executors.count(profile).active);
-                (staying + pool.promised).saturating_sub(pool.earmarked.len() as u32)
-            }
-        }
+    pub fn lacks_gang(&self, profile: ProfileId) -> bool {
+        self.expected(profile) < self.model.gang(profile)
     }
 
-    fn may_ask(&self) -> bool {
-        matches!(self.link, Link::Connected | Link::Queued { .. })
-            && self.unseated.is_none()
-            && self.paused_by.is_none()
-            && !self.is_observed()
+    /// How many executors stay however long they are idle. Part of a gang is of no use, and two applications that
+    /// each kept a part could wait for ever.
+    pub fn floor(&self, profile: ProfileId) -> u32 {
+        let min = self.model.settings.min;
+        if self.lacks_gang(profile) { min } else { self.wanted(profile).max(min) }
+    }
+
+    /// What the pool will hold once those that are leaving have left, and those that are pending have come.
+    pub fn entitled(&self, profile: ProfileId, pool: &Pool) -> u32 {
+        (self.supply.staying(profile) + pool.pending).saturating_sub(pool.victims.count())
+    }
+
+    pub fn may_request(&self) -> bool {
+        self.connection.is_connected() && self.hold.is_none() && self.supply.takes_orders()
     }
 
     /// A gang is started whole, whatever its size.
-    pub(super) fn has_too_many_pending(&self, profile: ProfileId, pool: &Pool) -> bool {
-        self.is_managed()
-            && self.containers.starting_count(profile) + pool.promised >= self.max_pending
-            && self.supply(profile, pool) >= self.gang(profile)
+    pub fn has_too_many_starting(&self, profile: ProfileId) -> bool {
+        self.supply.managed().is_some_and(|managed| {
+            managed.containers().awaited_count(profile) + self.pending(profile) >= self.max_pending
+                && self.expected(profile) >= self.gang(profile)
+        })
     }
 
-    pub(super) fn backing_off<'a>(&self, now: Time, profile: ProfileId, pool: &'a Pool) -> Option<&'a str> {
-        let newest =
-            || self.containers.starting(profile).next_back().map(|(_, container)| container.requested_at);
-        pool.backoff.hold(now, || if pool.promised > 0 { Some(Time::NEVER) } else { newest() })
+    pub fn backing_off(&self, profile: ProfileId) -> Option<&str> {
+        self.supply.managed()?.backing_off(self.now, profile, self.pending(profile) > 0)
     }
 
-    /// How many executors the pool asks for next: one, the rest of a gang, or none.
-    pub(super) fn ask(&self, now: Time, profile: ProfileId, pool: &Pool) -> u32 {
-        let supply = self.supply(profile, pool);
-        let held_back = self.backing_off(now, profile, pool).is_some();
-        if !self.may_ask()
-            || held_back
-            || self.has_too_many_pending(profile, pool)
-            || supply >= self.wanted(profile)
+    /// What a driver that is not admitted needs for itself, and the part of that which it is charged for already.
+    pub fn driver_lacks(&self) -> (Resources, Resources) {
+        self.driver.map(Driver::lacking).unwrap_or_default()
+    }
+
+    fn has_pending(&self) -> bool {
+        self.pools.iter().any(|(_, pool)| pool.pending > 0)
+    }
+
+    /// A driver that is not admitted is allocated together with its first executors, and requests nothing meanwhile.
+    fn awaits_driver(&self) -> bool {
+        self.driver.is_some_and(|driver| driver.charge().staying() == 0) && self.has_pending()
+    }
+
+    /// How many executors the pool could use next: one, the rest of a gang, or none.
+    pub fn next_request(&self, profile: ProfileId) -> u32 {
+        let expected = self.expected(profile);
+        if expected >= self.wanted(profile)
+            || self.backing_off(profile).is_some()
+            || self.has_too_many_starting(profile)
         {
             return 0;
         }
-        self.gang(profile).saturating_sub(supply).max(1)
+        self.gang(profile).saturating_sub(expected).max(1)
     }
 
-    /// A place in the queue is admitted with room for its driver too.
-    pub(super) fn size_of(&self, pool: &Pool, count: u32) -> Resources {
-        let with_driver = count > 0 && matches!(self.link, Link::Queued { .. });
-        pool.size * count + if with_driver { self.driver_size } else { Resources::ZERO }
-    }
-
-    /// Brings everything that follows from the application's state up to date, and says where it stands.
-    pub fn settle(&mut self, cx: &mut Context) -> Standing {
-        self.max_pending = cx.options.max_pending;
-        let mut next = Some(ProfileId::DEFAULT);
-        while let Some((&profile, _)) = next.and_then(|from| self.pools.range(from..).next()) {
-            next = profile.0.checked_add(1).map(ProfileId);
-            self.settle_pool(cx, profile);
-        }
-        self.leave_queue_if_ready(cx);
-        self.read_meters(cx.now);
-        self.record_meters(cx, cx.now);
-        self.keep_chronicle(cx, cx.now);
-
-        let mut standing = Standing::default();
-        if !matches!(self.link, Link::Queued { .. } | Link::Ended) {
-            (standing.used, standing.entitled) = (self.driver_size, self.driver_size);
-        }
-        for (&profile, pool) in &self.pools {
-            standing.used = standing.used + pool.size * self.charged(profile, pool);
-            standing.entitled = standing.entitled + self.size_of(pool, self.entitled(profile, pool));
-            let ask = self.ask(cx.now, profile, pool);
-            standing.asks.extend((ask > 0).then(|| self.size_of(pool, ask)));
-            standing.yields.extend(self.tier(profile, pool).map(|tier| Yield { tier, size: pool.size }));
-        }
-        standing
-    }
-
-    fn settle_pool(&mut self, cx: &mut Context, profile: ProfileId) {
-        let (wanted, generation) = (self.wanted(profile), self.next_generation());
-        let (managed, may_ask) = (self.is_managed(), self.may_ask());
-        let (count, starting) =
-            (self.model.executors.count(profile), self.containers.starting_count(profile));
-        let is_granted = !managed && self.takes_orders();
-        let Some(pool) = self.pools.get_mut(&profile) else { return };
-        if is_granted {
-            // Executors that it already has cost nothing more.
-            pool.allowance.set(wanted.min(pool.allowance.granted().max(count.active)), generation);
-        }
-        pool.allowance.give_back_room(count);
-        let granted = if managed { starting + count.active } else { pool.allowance.granted() };
-        pool.promised = if may_ask { pool.promised.min(wanted.saturating_sub(granted)) } else { 0 };
-        let surplus = starting > 0 && granted > wanted;
-        pool.surplus_since = surplus.then(|| pool.surplus_since.unwrap_or(cx.now));
-
-        if !managed && self.ticket.is_none() {
-            let executors = self.pools.get(&profile).map_or(0, |pool| self.charged(profile, pool));
-            if let Some(pool) = self.pools.get_mut(&profile).filter(|pool| pool.stored_charge != executors) {
-                pool.stored_charge = executors;
-                cx.record(Record::Charged { app: self.id, profile, shape: pool.shape.clone(), executors });
-            }
-        }
-    }
-
-    fn leave_queue_if_ready(&mut self, cx: &Context) {
-        let has_minimum = |pool: &Pool| pool.allowance.granted() >= self.wanted(ProfileId::DEFAULT);
-        if matches!(self.link, Link::Queued { .. }) && self.may_ask() && self.pools.values().all(has_minimum)
-        {
-            self.link = Link::Admitted { until: cx.now + cx.options.start_timeout };
-            self.tell(Message::Admitted);
-        }
-    }
-
-    /// Whether the application has a request of this size.
-    pub fn asks_for(&self, now: Time, size: Resources) -> Option<(ProfileId, u32)> {
-        let asks = self.pools.iter().map(|(&profile, pool)| (profile, pool, self.ask(now, profile, pool)));
-        let matching = asks.filter(|&(_, pool, count)| count > 0 && self.size_of(pool, count) == size);
-        // Profiles of one size take turns.
-        matching
-            .min_by_key(|&(profile, pool, _)| self.supply(profile, pool))
-            .map(|(profile, _, count)| (profile, count))
-    }
-
-    /// The room is the application's from now on, though it may not be free yet.
-    pub fn promise(&mut self, now: Time, profile: ProfileId, count: u32) {
-        self.pools.entry(profile).and_modify(|pool| pool.promised += count);
-        self.promised_since.get_or_insert(now);
-    }
-
-    pub fn drop_promises(&mut self) {
-        self.pools.values_mut().for_each(|pool| pool.promised = 0);
-    }
-
-    /// The room that all its promises need.
-    pub fn promised(&self) -> Resources {
-        self.pools.values().fold(Resources::ZERO, |sum, pool| sum + self.size_of(pool, pool.promised))
-    }
-
-    /// What can be started in one step for each profile with a promise, and the real room that it takes.
-    pub fn next_starts(&self) -> impl Iterator<Item = (ProfileId, u32, Resources)> {
-        self.pools.iter().filter(|(_, pool)| pool.promised > 0).map(|(&profile, pool)| {
-            let count =
-                self.gang(profile).saturating_sub(self.granted(profile, pool)).clamp(1, pool.promised);
-            // A grant that was lowered a moment ago is still paid for.
-            let unpaid = if self.is_managed() {
-                count
-            } else {
-                (pool.allowance.granted() + count)
-                    .saturating_sub(pool.allowance.paid_for(self.model.executors.count(profile)))
-            };
-            (profile, count, self.size_of(pool, unpaid))
+    /// Each profile's request, with the number of executors and the size.
+    pub fn requests(&self) -> impl Iterator<Item = (ProfileId, u32, Resources)> {
+        let requesting = (self.may_request() && !self.awaits_driver()).then(|| self.profiles());
+        requesting.into_iter().flatten().filter_map(|profile| {
+            let count = self.next_request(profile);
+            (count > 0).then(|| (profile, count, self.size_of(profile, count)))
         })
     }
 
-    /// Turns promises into launches, or into a higher grant.
-    pub fn start(&mut self, cx: &mut Context, profile: ProfileId, count: u32, warm: &[ExecutorId]) {
-        let (generation, managed) = (self.next_generation(), self.is_managed());
-        let Some(pool) = self.pools.get_mut(&profile) else { return };
-        pool.promised -= count;
-        if managed {
-            (0..count as usize).for_each(|at| self.launch(cx, profile, warm.get(at).copied()));
+    pub fn size_of(&self, profile: ProfileId, count: u32) -> Resources {
+        let executors = self.pools.get(profile).map_or(Resources::ZERO, |pool| pool.size * count);
+        if self.driver.is_some() && count > 0 { executors + self.driver_lacks().0 } else { executors }
+    }
+
+    pub fn next_start(&self, profile: ProfileId) -> Option<Start> {
+        let pool = self.pools.get(profile).filter(|pool| pool.pending > 0)?;
+        let count = self.gang(profile).saturating_sub(self.supply.granted(profile)).clamp(1, pool.pending);
+        let paid = pool.size * self.supply.paid_for(self.model, profile, count) + self.driver_lacks().1;
+        Some(Start { count, size: self.size_of(profile, count), paid })
+    }
+
+    /// The easiest class in which the pool may have an executor to give.
+    pub fn class(&self, profile: ProfileId, pool: &Pool) -> Option<PreemptionClass> {
+        let (entitled, gang, min) =
+            (self.entitled(profile, pool), self.gang(profile), self.model.settings.min);
+        if entitled == 0 {
+            return None;
+        }
+        if self.cannot_be_asked() {
+            return Some(PreemptionClass::Unreachable);
+        }
+        let by_counts = if gang > 0 && entitled >= gang {
+            PreemptionClass::Gang
+        } else if entitled <= min || !self.connection.is_connected() {
+            PreemptionClass::Protected
+        } else if entitled > self.wanted(profile) || gang > 0 {
+            PreemptionClass::Spare
         } else {
-            pool.allowance.raise(count, self.model.executors.count(profile), generation);
+            PreemptionClass::Surplus
+        };
+        pool.victims.class(by_counts)
+    }
+
+    fn cannot_be_asked(&self) -> bool {
+        !self.supply.takes_orders() || self.connection.is_unreachable(self.now)
+    }
+
+    pub fn usage(&self) -> QuotaUsage {
+        let mut usage = QuotaUsage { priority: self.model.settings.priority, ..QuotaUsage::default() };
+        let mut unenforced = Unenforced::default();
+        for (profile, pool) in self.pools.iter() {
+            let Holdings { used, staying, overshoot } = self.supply.holdings(profile, pool.size);
+            usage.used = usage.used + used;
+            usage.entitled =
+                usage.entitled + staying + pool.size * pool.pending - pool.size * pool.victims.count();
+            usage
+                .reclaimable
+                .extend(self.class(profile, pool).map(|class| Reclaimable { class, size: pool.size }));
+            unenforced.overshoot = unenforced.overshoot + overshoot;
+            if !self.supply.takes_orders() {
+                let kept = self.supply.charged(profile) - self.supply.avoidable(profile);
+                unenforced.observed_if_attached = unenforced.observed_if_attached + pool.size * kept;
+            }
         }
-        let granted = self.pools.get(&profile).map_or(0, |pool| self.granted(profile, pool));
-        self.policy.note_granted(
-            cx.now,
-            profile,
-            granted.saturating_sub(self.model.executors.count(profile).active),
-        );
+        if let Some(driver) = self.driver {
+            let Holdings { used, staying, overshoot } = Holdings::of(driver.charge(), driver.size());
+            usage.used = usage.used + used;
+            unenforced.overshoot = unenforced.overshoot + overshoot;
+            if self.awaits_driver() {
+                usage.entitled = usage.entitled + driver.size();
+            } else if staying != Resources::ZERO && !driver.is_selected {
+                usage.entitled = usage.entitled + staying;
+                let class = if self.cannot_be_asked() {
+                    PreemptionClass::Unreachable
+                } else {
+                    PreemptionClass::Driver
+                };
+                usage
+                    .reclaimable
+                    .extend((!self.has_pending()).then_some(Reclaimable { class, size: staying }));
+            }
+        }
+        if !self.supply.takes_orders() {
+            unenforced.observed = usage.entitled;
+        }
+        usage.requests.extend(self.requests().map(|(.., size)| size));
+        usage.unenforced = unenforced.boxed();
+        usage
     }
 
-    pub fn next_tick(&self) -> Time {
-        self.policy.deadline()
+    /// The charges for all that the coordinator cannot stop, with the size of one.
+    fn charges(&self) -> impl Iterator<Item = (Holding, &Charge, Resources)> {
+        let driver = self.driver.map(|driver| (Holding::Driver, driver.charge(), driver.size()));
+        let grant = |(profile, pool): (_, &Pool)| {
+            Some((Holding::Grant(profile), self.supply.charge(profile)?, pool.size))
+        };
+        driver.into_iter().chain(self.pools.iter().filter_map(grant))
     }
 
-    pub fn deadline(&self, cx: &Context) -> Time {
-        self.pools.values().fold(self.next_step(cx).min(self.chronicle.deadline()), |deadline, pool| {
-            deadline.min(pool.meter.deadline())
+    /// An application that has ended is admitted nothing more.
+    pub fn unadmitted(&self) -> impl Iterator<Item = Unadmitted> {
+        let has_ended = self.connection.state() == ConnectionState::Ended;
+        self.charges().filter_map(move |(holding, charge, size)| {
+            let counts = charge.unadmitted();
+            let is_allocated = holding == Holding::Driver && self.awaits_driver();
+            (counts != Admission::default() && !has_ended && !is_allocated).then_some(Unadmitted {
+                holding,
+                size,
+                counts,
+            })
         })
     }
 
-    fn next_step(&self, cx: &Context) -> Time {
-        match self.link {
-            Link::Absent { since } => since + cx.options.orphan_timeout,
-            Link::Queued { until } | Link::Admitted { until } => until,
-            Link::Returning | Link::Ended => Time::NEVER,
-            Link::Connected => {
-                let own = self.next_tick().min(self.release_retry_at);
-                self.pools.iter().fold(own, |deadline, (&profile, pool)| {
-                    deadline
-                        .min(pool.backoff.deadline(cx.now))
-                        .min(pool.allowance.deadline())
-                        .min(pool.refusal.map_or(Time::NEVER, |refusal| refusal.until))
-                        .min(pool.surplus_since.map_or(Time::NEVER, |since| since + CANCEL_AFTER))
-                        .min(self.next_overdue_start(cx, profile).map_or(Time::NEVER, |(at, _)| at))
-                })
+    pub fn holds_nothing(&self) -> bool {
+        self.profiles().all(|profile| self.supply.charged(profile) == 0)
+            && self.driver.is_none_or(|driver| driver.charge().held() == 0)
+    }
+
+    pub fn stopping(&self, dimensions: &Dimensions) -> Resources {
+        let containers = self.supply.containers().filter(|(_, container)| container.phase == Phase::Stopping);
+        let containers = containers.map(|(_, container)| dimensions.size_of(&container.shape));
+        let forced = self.charges().map(|(_, charge, size)| size * charge.forced());
+        containers.chain(forced).sum()
+    }
+
+    /// The executors that have been leaving since `cutoff` and that the driver has not let go, each with its running
+    /// tasks, the least busy first.
+    pub fn killable(&self, cutoff: Time) -> Vec<(u32, ExecutorId, ProfileId)> {
+        let open = self.releases.iter().filter(|(_, it)| it.state() != State::Stopping && it.since <= cutoff);
+        let tasks = |id| self.model.executors.get(id).map_or(0, |executor| executor.running);
+        let mut killable: Vec<_> = open.map(|(id, release)| (tasks(id), id, release.profile)).collect();
+        killable.sort_unstable();
+        killable
+    }
+
+    /// Of what is leaving a profile's charge, how much is no executor that could be killed: a part of a lowered grant,
+    /// or one that the driver has let go already.
+    pub fn leaving_without_a_kill(&self, profile: ProfileId) -> u32 {
+        let count = self.model.executors.count(profile);
+        let leaving = self.supply.charge(profile).map_or(0, |charge| charge.leaving() + charge.forced());
+        leaving.saturating_sub(count.asked + count.draining)
+    }
+
+    pub fn leaving(&self, dimensions: &Dimensions, cutoff: Time) -> Vec<Leaving> {
+        let (mut leaving, mut tasks_by_profile) = (Vec::new(), ByProfile::<Vec<u32>>::default());
+        for (tasks, id, profile) in self.killable(cutoff) {
+            match self.supply.container(id) {
+                Some(container) if container.phase == Phase::Stopping => {}
+                Some(container) => {
+                    let size = dimensions.size_of(&container.shape);
+                    leaving.push(Leaving { holding: Holding::Container(id), size, tasks });
+                }
+                None => tasks_by_profile.get_or_default(profile).push(tasks),
             }
         }
+        for (holding, charge, size) in self.charges() {
+            let (harmless, busy) = match holding {
+                Holding::Grant(profile) => (
+                    self.leaving_without_a_kill(profile).saturating_sub(charge.forced()),
+                    tasks_by_profile.get(profile).map_or(&[][..], Vec::as_slice),
+                ),
+                _ => (0, &[][..]),
+            };
+            let tasks = std::iter::repeat_n(0, harmless as usize)
+                .chain(busy.iter().copied())
+                .chain(std::iter::repeat(0));
+            let count = charge.leaving_since(cutoff) as usize;
+            leaving.extend(tasks.take(count).map(|tasks| Leaving { holding, size, tasks }));
+        }
+        leaving.sort_by_key(|leaving| leaving.tasks);
+        leaving
     }
 
-    pub fn handle_deadline(&mut self, cx: &mut Context, others_wait: bool) {
-        if self.next_step(cx) > cx.now {
-            return;
+    /// What the pool's charged executors are doing, and how many of them are avoidable.
+    pub fn activities(&self, profile: ProfileId) -> (ByActivity<u32>, u32) {
+        let Some(pool) = self.pools.get(profile) else { return Default::default() };
+        let (count, last) = (self.model.executors.count(profile), pool.meter.reading());
+        let (mut known, mut avoidable) = (count.activities, self.supply.avoidable(profile));
+        if self.connection.state() == ConnectionState::Ended {
+            known = ByActivity::default();
+        } else if self.connection.is_recovered() {
+            // Until its driver says otherwise, it does what it last did.
+            known = last.executors;
+            avoidable = avoidable.min(last.avoidable);
+        } else {
+            known[Activity::Starting] = self.supply.granted(profile).saturating_sub(count.active);
         }
-        match self.link {
-            Link::Absent { .. } => return self.end(cx, EndReason::Orphaned(cx.options.orphan_timeout)),
-            Link::Queued { .. } => return self.end(cx, EndReason::QueueTimeout),
-            Link::Admitted { .. } => return self.end(cx, EndReason::LeftQueue),
-            Link::Connected | Link::Returning | Link::Ended => {}
+        let mut left = self.supply.charged(profile);
+        for activity in
+            [Activity::Busy, Activity::HoldsCache, Activity::HoldsShuffle, Activity::Idle, Activity::Starting]
+        {
+            known[activity] = known[activity].min(left);
+            left -= known[activity];
         }
-        if self.release_retry_at <= cx.now {
-            self.release_retry_at = Time::NEVER;
-            self.policy.wake(cx.now);
-        }
-        if self.policy.deadline() <= cx.now {
-            self.tick(cx, others_wait);
-            self.enforce_limits(cx);
-        }
-        for profile in self.pools.keys().copied().collect::<Vec<_>>() {
-            self.expire_starts(cx, profile);
-            self.cancel_surplus(cx, profile);
-            let generation = self.next_generation();
-            self.pools.entry(profile).and_modify(|pool| {
-                pool.allowance.expire(cx.now, generation);
-                pool.refusal.take_if(|refusal| refusal.until <= cx.now);
-            });
-        }
-    }
-
-    /// Goes through the driver, because an executor may register and get a task at any moment.
-    fn cancel_surplus(&mut self, cx: &mut Context, profile: ProfileId) {
-        let Some(pool) = self.pools.get(&profile) else { return };
-        if pool.surplus_since.is_some_and(|since| cx.now >= since + CANCEL_AFTER) {
-            let surplus = self.granted(profile, pool).saturating_sub(self.wanted(profile));
-            let newest =
-                self.containers.starting(profile).rev().take(surplus as usize).map(|(id, _)| id).collect();
-            self.give_up(cx.now, ReleaseMode::IfIdle, newest, ReleaseCause::Unwanted);
-        }
+        known[Activity::Leaving] = left;
+        (known, avoidable)
     }
 }

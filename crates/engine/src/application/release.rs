@@ -1,168 +1,273 @@
-//! Giving executors back without losing work.
-//!
-//! A policy names the executors that it no longer needs. Whatever the policy, this is where one that holds
-//! needed data is migrated first, or stays.
+//! The release of one executor: its states, and every way from one to another.
 
-use foldhash::HashSet;
-
-use super::{Application, Context, Phase};
-use crate::conf::Migration;
-use crate::ids::{ExecutorId, ProfileId, ShuffleId};
-use crate::model::{Executor, Status};
-use crate::output::{Message, Release, ReleaseMode};
-use crate::policy;
-use crate::reasons::{ReleaseCause, Warning};
+use crate::ids::ProfileId;
+use crate::model::Status;
+use crate::output::ReleaseMode;
+use crate::reasons::ReleaseCause;
 use crate::time::{Millis, Time};
-use crate::timeline::TimelineEvent;
 
-impl Application {
-    pub(super) fn tick(&mut self, cx: &mut Context, others_wait: bool) {
-        let mut overdue = self.policy.tick(cx.now, &self.model, self.migration.shuffle, others_wait);
-        if self.is_observed() {
-            return self.note_overdue(overdue);
-        }
-        if overdue.is_empty() {
-            overdue = self.idle_without_their_gang(cx.now);
-        }
-        self.warn_of_cache(cx.now);
-        self.reconsider_refusals();
-        if cx.now < self.release_pause {
-            return self.retry_release_at(self.release_pause);
-        }
-        self.evacuate(cx.now);
-        self.advance_drains(cx.now);
-        if !overdue.is_empty() && !self.migration_under_way(cx.now) {
-            self.release(cx.now, overdue);
+/// A request that has had no answer for this long counts as declined.
+const ANSWER_TIMEOUT: Millis = Millis::from_secs(30);
+/// A driver that declines knows something that we do not yet. This gives its events time to arrive.
+pub const PAUSE_AFTER_DECLINE: Millis = Millis(500);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// The driver has been asked, and has not agreed. The executor may still be given tasks.
+    Requested,
+    /// It gets no new task. Once its tasks have ended it migrates its data, or is dismissed.
+    Cordoned,
+    /// The driver is moving its blocks to its peers, and then lets it go.
+    Migrating,
+    /// It holds needed data that has nowhere to go. Cordoned, it would only hold up the job that must end before it
+    /// can leave. So its cordon is lifted, though it still counts as leaving.
+    Blocked,
+    /// The driver has let it go, or it has been killed. Only its exit is awaited.
+    Stopping,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Input {
+    Accepted(ReleaseMode),
+    /// In these three, `may_keep` is false while a guarantee or a lowered cap waits for executors to leave. A driver
+    /// then cannot call a release off, whatever it says or omits.
+    Declined {
+        may_keep: bool,
+    },
+    TimedOut {
+        may_keep: bool,
+    },
+    /// The first snapshot on a new connection lists it so. What was asked on the old one will get no answer.
+    Reconnected {
+        listed: Status,
+        may_keep: bool,
+    },
+    /// Any other snapshot lists it so. That may be older than our last request.
+    Listed(Status),
+    /// Its tasks have ended, and it has data that can move, or none that is needed.
+    Migrate,
+    Dismiss,
+    /// Its needed data can no longer move, or can again.
+    Stuck,
+    Unstuck,
+    /// Nobody who may kill for its capacity is waiting.
+    Cancel,
+    /// Its grace period is over.
+    Kill,
+    /// Its container is being stopped for another reason.
+    Dropped,
+}
+
+/// What follows from an input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Continue,
+    Send(ReleaseMode),
+    /// The release is over, and the executor stays.
+    Keep,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Release {
+    pub profile: ProfileId,
+    /// Not known if the driver reported it leaving, as it does of an earlier coordinator's release.
+    pub cause: Option<ReleaseCause>,
+    /// Its grace period runs from here, whatever happens to it meanwhile.
+    pub since: Time,
+    state: State,
+    unanswered: Option<ReleaseMode>,
+    /// When [`Input::TimedOut`] is due.
+    timer: Time,
+    /// A migration has run out of time. There is no second one, and the cordon cannot be lifted any more.
+    has_migrated: bool,
+}
+
+impl Release {
+    /// `asked` is the request that begins it, unless the driver did.
+    pub fn new(
+        now: Time,
+        profile: ProfileId,
+        cause: Option<ReleaseCause>,
+        asked: Option<ReleaseMode>,
+    ) -> Self {
+        let timer = now + ANSWER_TIMEOUT;
+        Self {
+            profile,
+            cause,
+            since: now,
+            state: State::Requested,
+            unanswered: asked,
+            timer,
+            has_migrated: false,
         }
     }
 
-    pub(super) fn retry_release_at(&mut self, at: Time) {
-        self.release_retry_at = self.release_retry_at.min(at);
+    pub fn state(&self) -> State {
+        self.state
     }
 
-    fn lacks_gang(&self, profile: ProfileId) -> bool {
-        self.pools.get(&profile).is_some_and(|pool| self.supply(profile, pool) < self.model.gang(profile))
+    pub fn timer(&self) -> Time {
+        self.timer
     }
 
-    /// Part of a gang is of no use, and two applications that each kept a part could wait for ever.
-    fn idle_without_their_gang(&mut self, now: Time) -> Vec<ExecutorId> {
-        if !self.pools.keys().any(|&profile| self.lacks_gang(profile)) {
-            return Vec::new();
-        }
-        let (overdue, next) = policy::timed_out(now, &self.model);
-        self.retry_release_at(next);
-        overdue
+    pub fn has_migrated(&self) -> bool {
+        self.has_migrated
     }
 
-    pub(super) fn floor(&self, profile: ProfileId) -> u32 {
-        let settings = &self.model.settings;
-        if self.lacks_gang(profile) { settings.min } else { self.wanted(profile).max(settings.min) }
+    pub fn is_being_dismissed(&self) -> bool {
+        self.state == State::Cordoned && self.unanswered == Some(ReleaseMode::IfIdle)
     }
 
-    /// Under Spark's rule, idle executors hand their data over only if the user asked for that.
-    pub(super) fn idle_migration(&self) -> Migration {
-        if self.model.settings.decommission || self.policy.gathers_data() {
-            self.migration
-        } else {
-            Migration::default()
+    /// What the policies see of it.
+    pub fn status(&self) -> Status {
+        match self.state {
+            State::Requested => Status::Asked,
+            State::Cordoned | State::Migrating | State::Blocked => Status::Draining,
+            State::Stopping => Status::Released,
         }
     }
 
-    fn release(&mut self, now: Time, overdue: Vec<ExecutorId>) {
-        let (migration, moves_needed) = (self.idle_migration(), self.model.settings.decommission);
-        let needed = self.model.jobs.needed_shuffles();
-        let executor = |id| self.model.executors.get(id);
-        let movable = |&id: &ExecutorId| {
-            executor(id).is_some_and(|executor| {
-                ((moves_needed && migration.shuffle)
-                    || !executor.shuffles().any(|shuffle| needed.contains(&shuffle)))
-                    && ((moves_needed && migration.cache) || !self.model.holds_checkpoint(executor))
-            })
-        };
-        let mut leaving =
-            policy::above_floor(&self.model, overdue.into_iter().filter(movable), |p| self.floor(p));
-
-        let counts = || self.model.executors.counts();
-        let mut has_peer = leaving.len() < counts().map(|count| count.active as usize).sum();
-        let mut retry_at = Time::NEVER;
-        if !has_peer {
-            let awaited = counts().any(|count| count.draining + count.asked > 0);
-            let keep_until = |id| {
-                executor(id)
-                    .filter(|_| migration != Migration::default())
-                    .map_or(now, |e| self.keep_until(e, &needed))
-            };
-            let holders = leaving.iter().copied().filter(|&id| awaited || keep_until(id) > now);
-            // The others gather their data on the one that has the most.
-            if let Some(last_holder) = holders.max_by_key(|&id| executor(id).map(Executor::data)) {
-                leaving.retain(|&id| id != last_holder);
-                has_peer = true;
-                retry_at = Some(keep_until(last_holder)).filter(|&until| until > now).unwrap_or(Time::NEVER);
+    /// Every transition. A release also ends, in any state, when its executor has gone.
+    ///
+    /// ```text
+    ///            declined or timed out, if it may keep                  cancel
+    ///   (kept) ◀────────────────────────── Requested         (kept) ◀──────────── Blocked
+    ///                                       │     │                               ▲    │
+    ///                       IF_IDLE accepted│     │CORDON accepted           stuck│    │unstuck
+    ///                                       │     └─────────────▶ Cordoned ───────┘    │
+    ///                                       │                      │ │ ▲ ▲             │
+    ///                                       │     dismissal accepted │ │ └─────────────┘
+    ///                                       ▼                      │ │ │ declined or timed out
+    ///   any state ── kill ─────────────▶ Stopping ◀────────────────┘ ▼ │
+    ///                                       ▲                     Migrating
+    ///                                       └── let go by the driver ─┘
+    /// ```
+    ///
+    /// `is_registered` is false for a container that is still starting, which can only be asked for with `IF_IDLE`.
+    pub fn advance(
+        &mut self,
+        now: Time,
+        input: Input,
+        is_registered: bool,
+        migration_timeout: Millis,
+    ) -> Step {
+        use Input::*;
+        use ReleaseMode::{Cordon, IfIdle, Resume};
+        use State::*;
+        let insist = if is_registered { Cordon } else { IfIdle };
+        match (self.state, input) {
+            // The driver may have missed the kill.
+            (Stopping, Reconnected { listed, .. }) if listed != Status::Released => {
+                Step::Send(ReleaseMode::Kill)
             }
-        }
-        let migrates = |&id: &ExecutorId| {
-            let can_move = migration != Migration::default() && (has_peer || migration.fallback_storage);
-            executor(id).is_some_and(|e| e.running > 0 || (can_move && e.data() > 0))
-        };
-        let (with_data, empty) = leaving.into_iter().partition(migrates);
-        self.retry_release_at(retry_at);
-        self.give_up(now, ReleaseMode::Cordon, with_data, ReleaseCause::Idle);
-        self.give_up(now, ReleaseMode::IfIdle, empty, ReleaseCause::Idle);
-    }
-
-    /// Until when the executor's data is worth an executor to hold it.
-    pub(super) fn keep_until(&self, executor: &Executor, needed: &HashSet<ShuffleId>) -> Time {
-        if self.model.holds_checkpoint(executor) {
-            Time::NEVER
-        } else if self.migration.fallback_storage || executor.shuffles().len() == 0 {
-            Time::default()
-        } else if executor.shuffles().any(|shuffle| needed.contains(&shuffle)) {
-            Time::NEVER
-        } else {
-            executor.idle_since + self.policy.shuffle_timeout(&self.model)
-        }
-    }
-
-    /// One step of a release. The executors stay charged, and nothing is stopped until the driver agrees.
-    pub(super) fn ask_back(&mut self, now: Time, mode: ReleaseMode, executors: Vec<ExecutorId>) {
-        if executors.is_empty() {
-            return;
-        }
-        for &id in &executors {
-            match self.model.executors.get(id).map(|executor| executor.status) {
-                Some(Status::Active) => self.model.set_status(id, Status::Asked),
-                Some(_) => drop(self.last_steps.insert(id, (mode, now))),
-                None => self.containers.change(id, |container| container.phase = Phase::Cancelling),
+            (Stopping, _) => Step::Continue,
+            (_, Kill) => {
+                self.enter(Stopping);
+                Step::Send(ReleaseMode::Kill)
             }
-        }
-        let next_task = self.model.demand.next_task();
-        self.chronicle.note(TimelineEvent::Asked(executors.clone(), mode));
-        match self.outbox.last_mut() {
-            Some(Message::Release(last)) if (last.mode, last.next_task) == (mode, next_task) => {
-                last.executors.extend(executors)
+            (_, Accepted(IfIdle | ReleaseMode::Kill) | Dropped)
+            | (_, Listed(Status::Released) | Reconnected { listed: Status::Released, .. }) => {
+                self.enter(Stopping)
             }
-            _ => self.tell(Message::Release(Release { mode, executors, next_task })),
+
+            (Requested, Accepted(Cordon | ReleaseMode::Migrate) | Listed(Status::Draining)) => {
+                self.enter(Cordoned)
+            }
+            (_, Reconnected { listed: Status::Draining, .. }) => self.enter(Cordoned),
+            (Blocked, Reconnected { .. }) => Step::Continue,
+            (Requested, Declined { may_keep: true } | TimedOut { may_keep: true }) => Step::Keep,
+            (_, Reconnected { may_keep: true, .. }) => Step::Keep,
+            (Requested, Declined { .. }) => {
+                self.timer = now + PAUSE_AFTER_DECLINE;
+                Step::Continue
+            }
+            (Requested, TimedOut { .. }) | (_, Reconnected { .. }) => {
+                self.ask(Requested, insist, now + ANSWER_TIMEOUT)
+            }
+
+            (Cordoned, Migrate) => self.ask(Migrating, ReleaseMode::Migrate, now + migration_timeout),
+            (Cordoned, Dismiss) => self.ask(Cordoned, IfIdle, now + ANSWER_TIMEOUT),
+            (Cordoned, Stuck) => self.ask(Blocked, Resume, Time::NEVER),
+            (Cordoned, Accepted(Cordon)) if self.unanswered == Some(Cordon) => self.enter(Cordoned),
+            // A snapshot from before the cordon was lifted has made it look cordoned.
+            (Cordoned, Accepted(Resume)) if self.unanswered.is_none() => self.enter(Blocked),
+            (Migrating, TimedOut { .. }) => {
+                self.has_migrated = true;
+                self.enter(Cordoned)
+            }
+            (Cordoned | Migrating, Declined { .. } | TimedOut { .. }) => self.enter(Cordoned),
+
+            (Blocked, Unstuck) => self.ask(Cordoned, Cordon, now + ANSWER_TIMEOUT),
+            (Blocked, Cancel) => Step::Keep,
+            _ => Step::Continue,
         }
     }
 
-    fn warn_of_cache(&mut self, now: Time) {
-        let settings = &self.model.settings;
-        let has_spare =
-            |&profile: &ProfileId| self.model.executors.count(profile).active > self.floor(profile);
-        if self.cache_warned
-            || settings.cached_timeout != Millis::FOREVER
-            || !self.pools.keys().any(has_spare)
-        {
-            return;
+    fn enter(&mut self, state: State) -> Step {
+        self.state = state;
+        self.unanswered = None;
+        self.timer = Time::NEVER;
+        Step::Continue
+    }
+
+    fn ask(&mut self, state: State, mode: ReleaseMode, timer: Time) -> Step {
+        self.state = state;
+        self.unanswered = Some(mode);
+        self.timer = timer;
+        Step::Send(mode)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Input::*;
+    use super::State::*;
+    use super::*;
+    use crate::output::ReleaseMode::{Cordon, IfIdle, Resume};
+
+    const CORDONED: Input = Accepted(Cordon);
+
+    /// The state after `inputs`, and the step that the last of them gave.
+    fn after(inputs: &[Input]) -> (State, Step) {
+        let mut release =
+            Release::new(Time(0), ProfileId::DEFAULT, Some(ReleaseCause::Preempted), Some(IfIdle));
+        let steps = inputs.iter().map(|&input| release.advance(Time(1), input, true, Millis(60)));
+        let last = steps.collect::<Vec<_>>().pop().unwrap();
+        (release.state, last)
+    }
+
+    #[test]
+    fn each_way_through_ends_where_the_diagram_says() {
+        let cases: [(&[Input], _, _); 9] = [
+            (&[Accepted(IfIdle)], Stopping, Step::Continue),
+            (&[Declined { may_keep: true }], Requested, Step::Keep),
+            (&[TimedOut { may_keep: true }], Requested, Step::Keep),
+            (&[CORDONED, Dismiss], Cordoned, Step::Send(IfIdle)),
+            (&[CORDONED, Migrate, TimedOut { may_keep: true }], Cordoned, Step::Continue),
+            (&[CORDONED, Stuck], Blocked, Step::Send(Resume)),
+            (&[CORDONED, Stuck, Cancel], Blocked, Step::Keep),
+            (&[CORDONED, Stuck, Unstuck, Accepted(Resume)], Cordoned, Step::Continue),
+            (&[CORDONED, Migrate, Listed(Status::Released)], Stopping, Step::Continue),
+        ];
+        for (inputs, state, step) in cases {
+            assert_eq!(after(inputs), (state, step), "{inputs:?}");
         }
-        let idle_holders = self.model.executors.iter().filter(|(_, e)| e.running == 0 && e.has_cache());
-        let timeouts: Vec<_> =
-            idle_holders.map(|(_, executor)| executor.idle_since + settings.idle_timeout).collect();
-        match timeouts.iter().filter(|&&timeout| timeout <= now).count() {
-            0 => self.retry_release_at(timeouts.into_iter().min().unwrap_or(Time::NEVER)),
-            kept => {
-                self.cache_warned = true;
-                self.tell(Message::Warning(Warning::CacheKeepsExecutors(kept)));
+    }
+
+    #[test]
+    fn nothing_that_a_driver_says_or_omits_calls_off_a_release_that_is_awaited() {
+        let evasions = [
+            Declined { may_keep: false },
+            TimedOut { may_keep: false },
+            Reconnected { listed: Status::Active, may_keep: false },
+            Listed(Status::Active),
+            Accepted(Resume),
+        ];
+        for before in [&[][..], &[CORDONED], &[CORDONED, Migrate], &[CORDONED, Stuck]] {
+            for evasion in evasions {
+                assert_ne!(after(&[before, &[evasion]].concat()).1, Step::Keep, "{before:?} {evasion:?}");
+                let killed = after(&[before, &[evasion, Kill]].concat());
+                assert_eq!(killed, (Stopping, Step::Send(ReleaseMode::Kill)), "{before:?} {evasion:?}");
             }
         }
     }

@@ -1,38 +1,42 @@
-//! Which executors an application gives up when another is owed the room: the cheapest first.
+//! Which of a pool's executors leave when another application is owed the capacity: the cheapest first.
 //!
-//! Executors are earmarked one at a time, and given up only if enough are found for the one who waits.
+//! Victims are selected one at a time, and released only if enough are found for the one who waits.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 
-use super::{Application, Context, Pool};
+use super::plan::Plan;
 use crate::ids::{ExecutorId, ProfileId, TaskId};
-use crate::model::Status;
-use crate::output::ReleaseMode;
-use crate::reasons::ReleaseCause;
-use crate::shares::{Tier, Yield};
+use crate::model::{Executor, Model, Status};
+use crate::quota::PreemptionClass;
 use crate::time::{Millis, Time};
 
-// Every hand-over costs a start, so an executor that nobody is owed must have been idle for a while.
-const GRACE_IF_EMPTY: Millis = Millis::from_secs(1);
-const GRACE_WITH_DATA: Millis = Millis::from_secs(10);
-const GRACE_FOR_THE_LAST: Millis = Millis::from_secs(30);
+// Every preemption costs a start, so an executor that nobody is owed must have been idle for a while.
+const IDLE_IF_EMPTY: Millis = Millis::from_secs(1);
+const IDLE_WITH_DATA: Millis = Millis::from_secs(10);
+const IDLE_IF_LAST: Millis = Millis::from_secs(30);
 /// How often a changing application that had nothing to give is asked again.
 const ASK_AGAIN_AFTER: Millis = Millis::from_secs(1);
+/// A ranking is used for a millisecond for each this many executors, which is several times what it took to make. A
+/// small pool is so ranked afresh for every decision, and a huge one spends a bounded part of the time on it.
+const RANKED_PER_MILLISECOND: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Victim {
-    Promise,
-    /// Part of an attached application's grant that no executor has filled.
+    /// An allocation that has not started.
+    Pending,
+    /// Part of a grant that no executor is known to have filled.
     Unfilled,
-    Executor(ExecutorId, ReleaseMode),
+    /// A container that has not registered.
+    Starting(ExecutorId),
+    Executor(Cost),
 }
 
-/// The fields are in the order in which they count.
+/// What it costs to lose a registered executor. The fields are in the order in which they count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Candidate {
+pub struct Cost {
+    is_busy: bool,
     /// It holds needed data, or its tasks may leave some.
-    at_stake: bool,
+    has_work_at_stake: bool,
     running: u32,
     /// Of a busy one. The one that was given it longest ago is likely to be drained soonest.
     last_task: Option<TaskId>,
@@ -41,183 +45,244 @@ pub struct Candidate {
     idle_since: Time,
 }
 
-/// A pool had nothing to give at `tier`.
-#[derive(Clone, Copy, Debug)]
-pub struct Refusal {
-    tier: Tier,
-    at: Time,
-    pub until: Time,
+impl Cost {
+    pub fn of(model: &Model, id: ExecutorId, executor: &Executor) -> Self {
+        let (needed, is_busy) = (model.jobs.needed_shuffles(), executor.running > 0);
+        let tasks_leave_data =
+            (!needed.is_empty() && !model.settings.shuffle_service) || model.has_checkpoints();
+        Self {
+            is_busy,
+            has_work_at_stake: (is_busy && tasks_leave_data) || model.holds_needed(executor, needed),
+            running: executor.running,
+            last_task: if is_busy { executor.last_task } else { None },
+            data: executor.data(),
+            newest: Reverse(id),
+            idle_since: executor.idle_since,
+        }
+    }
+
+    pub fn executor(&self) -> ExecutorId {
+        self.newest.0
+    }
 }
 
-impl Application {
-    /// The easiest tier at which the pool may have an executor to give, going by its counts alone.
-    pub(super) fn tier(&self, profile: ProfileId, pool: &Pool) -> Option<Tier> {
-        let entitled = self.entitled(profile, pool);
-        if !self.takes_orders() || entitled == 0 {
-            return None;
+/// The pool's active executors, the dearest first.
+fn rank(model: &Model, profile: ProfileId) -> Vec<Cost> {
+    let active = model.executors.iter().filter(|(_, e)| e.profile == profile && e.status == Status::Active);
+    let mut costs: Vec<_> = active.map(|(id, executor)| Cost::of(model, id, executor)).collect();
+    costs.sort_unstable_by_key(|&cost| Reverse(cost));
+    costs
+}
+
+/// The `count` cheapest of the pool's active executors, whatever they hold.
+pub fn cheapest(model: &Model, profile: ProfileId, count: u32) -> Vec<ExecutorId> {
+    rank(model, profile).iter().rev().take(count as usize).map(Cost::executor).collect()
+}
+
+/// What an application's executors have in common that bears on whether one may be preempted.
+struct Eligibility {
+    now: Time,
+    class: PreemptionClass,
+    is_last: bool,
+    can_move_data: bool,
+    /// Another executor is leaving, and has no other to move its data to.
+    is_only_peer: bool,
+}
+
+impl Eligibility {
+    /// `others_selected` of the pool's registered executors are victims already.
+    fn new(plan: &Plan, class: PreemptionClass, others_selected: u32) -> Self {
+        let (model, migration) = (plan.model, plan.migration);
+        let is_last = plan.active().saturating_sub(others_selected) <= 1;
+        let has_somewhere = !is_last || (migration.fallback_storage && !model.has_checkpoints());
+        Self {
+            now: plan.now,
+            class,
+            is_last,
+            can_move_data: has_somewhere
+                && migration.shuffle
+                && (migration.cache || !model.has_checkpoints()),
+            is_only_peer: !has_somewhere
+                && model.executors.counts().any(|count| count.draining + count.asked > 0),
         }
-        let min = self.model.settings.min;
-        let by_counts = match entitled {
-            _ if self.gang(profile) > 0 && entitled >= self.gang(profile) => Tier::Gang,
-            _ if entitled > min && (entitled > self.wanted(profile) || self.gang(profile) > 0) => Tier::Spare,
-            _ if entitled > min => Tier::Surplus,
-            _ => Tier::Protected,
-        };
-        match pool.refusal.map(|refusal| refusal.tier) {
+    }
+
+    fn ready_at(&self, cost: &Cost) -> Time {
+        if !matches!(self.class, PreemptionClass::Spare | PreemptionClass::Surplus) {
+            self.now
+        } else if self.is_only_peer || (cost.has_work_at_stake && !self.can_move_data) {
+            Time::NEVER
+        } else if self.class == PreemptionClass::Surplus {
+            self.now
+        } else if cost.is_busy {
+            Time::NEVER
+        } else if self.is_last {
+            cost.idle_since + IDLE_IF_LAST
+        } else if cost.data > 0 {
+            cost.idle_since + IDLE_WITH_DATA
+        } else {
+            cost.idle_since + IDLE_IF_EMPTY
+        }
+    }
+}
+
+/// The active executors of a pool that have not been selected.
+#[derive(Clone, Debug)]
+struct Ranking {
+    /// The dearest first.
+    costs: Vec<Cost>,
+    /// Cheaper ones that were not ready for the class and at the time beside them, the cheapest first.
+    skipped: Vec<Cost>,
+    skipped_for: (PreemptionClass, Time),
+    expires: Time,
+    /// No input has come since it was made.
+    is_fresh: bool,
+}
+
+impl Ranking {
+    fn new(plan: &Plan, profile: ProfileId, selected: &[Victim]) -> Self {
+        let mut costs = rank(plan.model, profile);
+        let mut taken: Vec<_> = selected.iter().filter_map(Victim::executor).collect();
+        taken.sort_unstable();
+        costs.retain(|cost| taken.binary_search(&cost.executor()).is_err());
+        let expires = plan.now + Millis((costs.len() / RANKED_PER_MILLISECOND) as u64);
+        Self { costs, skipped: Vec::new(), skipped_for: Default::default(), expires, is_fresh: true }
+    }
+
+    /// If none is ready, says when one may be.
+    fn take_cheapest(&mut self, model: &Model, eligibility: &Eligibility) -> Result<Cost, Time> {
+        let asked_for = (eligibility.class, eligibility.now);
+        if std::mem::replace(&mut self.skipped_for, asked_for) != asked_for {
+            self.costs.extend(self.skipped.drain(..).rev());
+        }
+        while let Some(ranked) = self.costs.pop() {
+            let id = ranked.executor();
+            let Some(executor) = model.executors.get(id).filter(|e| e.status == Status::Active) else {
+                continue;
+            };
+            let cost = if self.is_fresh { ranked } else { Cost::of(model, id, executor) };
+            if eligibility.ready_at(&cost) <= eligibility.now {
+                return Ok(cost);
+            }
+            self.skipped.push(cost);
+        }
+        Err(self.skipped.iter().map(|cost| eligibility.ready_at(cost)).min().unwrap_or(Time::NEVER))
+    }
+}
+
+/// The pool had nothing to give in `class`.
+#[derive(Clone, Copy, Debug)]
+struct Exhausted {
+    class: PreemptionClass,
+    at: Time,
+    until: Time,
+}
+
+impl Victim {
+    pub fn executor(&self) -> Option<ExecutorId> {
+        match *self {
+            Self::Starting(id) => Some(id),
+            Self::Executor(cost) => Some(cost.executor()),
+            Self::Pending | Self::Unfilled => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Victims {
+    selected: Vec<Victim>,
+    ranking: Option<Ranking>,
+    exhausted: Option<Exhausted>,
+}
+
+impl Victims {
+    pub fn count(&self) -> u32 {
+        self.selected.len() as u32
+    }
+
+    /// The class in which the pool may have something to give, if its counts alone say `by_counts`.
+    pub fn class(&self, by_counts: PreemptionClass) -> Option<PreemptionClass> {
+        match self.exhausted.map(|exhausted| exhausted.class) {
             None => Some(by_counts),
-            Some(Tier::Spare) => Some(by_counts.max(Tier::Surplus)),
-            Some(Tier::Surplus) => Some(by_counts.max(Tier::Protected)),
+            Some(PreemptionClass::Spare) => Some(by_counts.max(PreemptionClass::Surplus)),
+            Some(PreemptionClass::Surplus) => Some(by_counts.max(PreemptionClass::Protected)),
             Some(_) => None,
         }
     }
 
-    /// Something has changed, so a pool that refused may now have something to give.
-    pub(super) fn reconsider_refusals(&mut self) {
-        for refusal in self.pools.values_mut().filter_map(|pool| pool.refusal.as_mut()) {
-            refusal.until = refusal.until.min(refusal.at + ASK_AGAIN_AFTER);
-        }
-    }
-
-    /// Earmarks what `offer` stood for. If there is no such executor, the pool stops making that offer.
-    pub fn earmark(&mut self, now: Time, offer: Yield) {
-        let offered = self.pools.iter().filter(|(_, pool)| pool.size == offer.size);
-        let Some((tier, profile)) =
-            offered.filter_map(|(&profile, pool)| Some((self.tier(profile, pool)?, profile))).min()
-        else {
-            return;
-        };
-        let all = self.pools.get(&profile).map_or(0, |pool| self.entitled(profile, pool));
-        for _ in 0..if tier == Tier::Gang { all } else { 1 } {
-            let found = self.find_victim(now, profile, tier);
-            let Some(pool) = self.pools.get_mut(&profile) else { return };
-            match found {
-                Ok(victim) => pool.earmarked.push(victim),
-                Err(until) => {
-                    let until = pool.refusal.map_or(until, |earlier| earlier.until.min(until));
-                    pool.refusal = Some(Refusal { tier, at: now, until });
-                }
+    /// Selects one more. If there is none in `class`, the pool offers only harder ones for a while.
+    pub fn select(&mut self, plan: &Plan, profile: ProfileId, pending: u32, class: PreemptionClass) {
+        match self.find(plan, profile, pending, class) {
+            Ok(victim) => self.selected.push(victim),
+            Err(until) => {
+                let until = self.exhausted.map_or(until, |earlier| earlier.until.min(until));
+                self.exhausted = Some(Exhausted { class, at: plan.now, until });
             }
         }
     }
 
-    /// If there is none, says when there may be one.
-    fn find_victim(&mut self, now: Time, profile: ProfileId, tier: Tier) -> Result<Victim, Time> {
-        let pool = self.pools.get(&profile).ok_or(Time::NEVER)?;
-        // Victims are earmarked in this order, so their number says how far along it they are.
-        let (mut taken, active) = (pool.earmarked.len() as u32, self.model.executors.count(profile).active);
-        let unregistered = self.granted(profile, pool).saturating_sub(active);
-        if taken < pool.promised {
-            return Ok(Victim::Promise);
-        }
-        taken -= pool.promised;
-        if taken < unregistered {
-            let newest = self.containers.starting(profile).rev().nth(taken as usize);
-            return Ok(newest.map_or(Victim::Unfilled, |(id, _)| Victim::Executor(id, ReleaseMode::IfIdle)));
-        }
-        let others = self.model.executors.counts().map(|count| count.active).sum::<u32>();
-        let is_last = others.saturating_sub(taken - unregistered) <= 1;
-        self.find_executor(now, profile, tier, is_last)
-    }
-
-    fn find_executor(
+    fn find(
         &mut self,
-        now: Time,
+        plan: &Plan,
         profile: ProfileId,
-        tier: Tier,
-        is_last: bool,
+        pending: u32,
+        class: PreemptionClass,
     ) -> Result<Victim, Time> {
-        let has_somewhere = !is_last || (self.migration.fallback_storage && !self.model.has_checkpoints());
-        let can_move = has_somewhere
-            && self.migration.shuffle
-            && (self.migration.cache || !self.model.has_checkpoints());
-        let is_peer =
-            !has_somewhere && self.model.executors.counts().any(|count| count.draining + count.asked > 0);
-        let ready_at = |candidate: &Candidate| match tier {
-            Tier::Protected | Tier::Gang | Tier::Firm => now,
-            _ if is_peer || (candidate.at_stake && !can_move) => Time::NEVER,
-            Tier::Surplus => now,
-            Tier::Spare if candidate.running > 0 => Time::NEVER,
-            Tier::Spare if is_last => candidate.idle_since + GRACE_FOR_THE_LAST,
-            Tier::Spare if candidate.data > 0 => candidate.idle_since + GRACE_WITH_DATA,
-            Tier::Spare => candidate.idle_since + GRACE_IF_EMPTY,
+        // Victims are selected in this order, so their number says how far along it they are.
+        let Some(selected) = self.count().checked_sub(pending) else { return Ok(Victim::Pending) };
+        let Some(selected) = selected.checked_sub(plan.unregistered(profile)) else {
+            let before = self.selected.last().and_then(Victim::executor).unwrap_or(ExecutorId::MAX);
+            return Ok(plan
+                .supply
+                .awaited(profile, before)
+                .next_back()
+                .map_or(Victim::Unfilled, Victim::Starting));
         };
-        let receiving = self.migration_under_way(now);
-        let candidates = self.candidates(profile).ok_or(Time::NEVER)?;
-        let Some(at) = candidates.iter().rposition(|candidate| ready_at(candidate) <= now) else {
-            return Err(candidates.iter().map(ready_at).min().unwrap_or(Time::NEVER));
-        };
-        let Candidate { running, data, newest, .. } = candidates.remove(at);
-        Ok(Victim::Executor(
-            newest.0,
-            if running == 0 && data == 0 && !receiving { ReleaseMode::IfIdle } else { ReleaseMode::Cordon },
-        ))
-    }
-
-    /// The pool's active executors, the dearest first. Sorted once for all that is taken at one moment.
-    fn candidates(&mut self, profile: ProfileId) -> Option<&mut Vec<Candidate>> {
-        let model = &self.model;
-        Some(self.pools.get_mut(&profile)?.candidates.get_or_insert_with(|| {
-            let needed = model.jobs.needed_shuffles();
-            let tasks_leave_data =
-                (!needed.is_empty() && !model.settings.shuffle_service) || model.has_checkpoints();
-            let active =
-                model.executors.iter().filter(|(_, e)| e.profile == profile && e.status == Status::Active);
-            let mut candidates: Vec<_> = active
-                .map(|(id, executor)| Candidate {
-                    at_stake: model.holds_needed(executor, &needed)
-                        || (executor.running > 0 && tasks_leave_data),
-                    running: executor.running,
-                    last_task: executor.last_task.filter(|_| executor.running > 0),
-                    data: executor.data(),
-                    newest: Reverse(id),
-                    idle_since: executor.idle_since,
-                })
-                .collect();
-            // Idle before busy, and among those what no job needs before what one does.
-            candidates.sort_by_key(|candidate| Reverse((candidate.running > 0, *candidate)));
-            candidates
-        }))
-    }
-
-    pub fn spare_earmarked(&mut self) {
-        for pool in self.pools.values_mut() {
-            (pool.earmarked, pool.candidates) = (Vec::new(), None);
-        }
-    }
-
-    /// Returns how many of its executors are there.
-    pub fn drain_host(&mut self, cx: &mut Context, host: &str) -> usize {
-        let there = self
-            .model
-            .executors
-            .iter()
-            .filter(|(_, e)| *e.host == *host && e.status == Status::Active && self.takes_orders());
-        let there: BTreeSet<_> = there.map(|(id, executor)| (id, executor.profile)).collect();
-        for &(id, profile) in &there {
-            self.pools
-                .entry(profile)
-                .and_modify(|pool| pool.earmarked.push(Victim::Executor(id, ReleaseMode::Cordon)));
-        }
-        self.give_up_earmarked(cx, ReleaseCause::HostDrained);
-        there.len()
-    }
-
-    pub fn give_up_earmarked(&mut self, cx: &mut Context, cause: ReleaseCause) {
-        let (generation, mut asked) = (self.next_generation(), Vec::new());
-        for (&profile, pool) in &mut self.pools {
-            let mut total = pool.allowance.granted().max(self.model.executors.count(profile).active);
-            for victim in pool.earmarked.drain(..) {
-                match victim {
-                    Victim::Promise => pool.promised = pool.promised.saturating_sub(1),
-                    Victim::Unfilled => total = total.saturating_sub(1),
-                    Victim::Executor(id, mode) => {
-                        total = total.saturating_sub(1);
-                        asked.push((mode, id));
-                    }
-                }
+        let eligibility = Eligibility::new(plan, class, selected);
+        loop {
+            let ranking = self.ranking.get_or_insert_with(|| Ranking::new(plan, profile, &self.selected));
+            let found = ranking.take_cheapest(plan.model, &eligibility);
+            if found.is_ok() || ranking.is_fresh {
+                return found.map(Victim::Executor);
             }
-            pool.allowance.set(total.min(pool.allowance.granted()), generation);
+            self.ranking = None;
         }
-        asked.into_iter().for_each(|(mode, id)| self.give_up(cx.now, mode, vec![id], cause));
+    }
+
+    pub fn take(&mut self) -> Vec<Victim> {
+        std::mem::take(&mut self.selected)
+    }
+
+    pub fn spare(&mut self) {
+        let Some(ranking) = &mut self.ranking else { return self.selected.clear() };
+        ranking.costs.append(&mut ranking.skipped);
+        for victim in self.selected.drain(..) {
+            if let Victim::Executor(cost) = victim {
+                ranking.costs.push(cost);
+            }
+        }
+        // All but the few that were put back are in order, which a stable sort is quick to find.
+        ranking.costs.sort_by_key(|&cost| Reverse(cost));
+    }
+
+    /// Input may come before the next selection.
+    pub fn age(&mut self, now: Time) {
+        self.ranking.take_if(|ranking| ranking.expires <= now);
+        self.ranking.iter_mut().for_each(|ranking| ranking.is_fresh = false);
+    }
+
+    /// Something has changed, so a pool that had nothing to give may now have.
+    pub fn reconsider(&mut self) {
+        if let Some(exhausted) = &mut self.exhausted {
+            exhausted.until = exhausted.until.min(exhausted.at + ASK_AGAIN_AFTER);
+        }
+    }
+
+    pub fn deadline(&self) -> Time {
+        self.exhausted.map_or(Time::NEVER, |exhausted| exhausted.until)
+    }
+
+    pub fn handle_deadline(&mut self, now: Time) {
+        self.exhausted.take_if(|exhausted| exhausted.until <= now);
     }
 }

@@ -3,7 +3,8 @@
 use super::Settings;
 use crate::time::Millis;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
 pub struct Ceilings {
     pub min_executors: Option<u32>,
     pub max_executors: Option<u32>,
@@ -41,7 +42,11 @@ impl Ceilings {
             min,
             max,
             // Unless something else raised it, the initial count is the minimum.
-            initial: if settings.initial == settings.min { min } else { settings.initial.min(max) },
+            initial: if settings.initial == settings.min {
+                min
+            } else {
+                capped(settings.initial, self.max_executors)
+            },
             idle_timeout: capped(settings.idle_timeout, self.idle_timeout),
             cached_timeout: capped(settings.cached_timeout, self.cached_timeout),
             shuffle_timeout: capped(settings.shuffle_timeout, self.shuffle_timeout),

@@ -16,7 +16,7 @@ const UNBOUNDED: u32 = i32::MAX.unsigned_abs();
 /// What Spark starts on YARN and Kubernetes when nothing says how many.
 const DEFAULT_INSTANCES: u32 = 2;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PolicyKind {
     #[default]

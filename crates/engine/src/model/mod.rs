@@ -101,6 +101,7 @@ impl Model {
             ("resource profiles", self.profiles.len(), 1_000),
             ("executors", self.executors.iter().len(), 200_000),
             ("open stages", self.demand.stages().len() + self.waiting_gangs.len(), 100_000),
+            ("tasks in open stages", self.demand.open_tasks() as usize, 100_000_000),
             ("separate ranges of pending tasks", self.demand.pending_ranges(), 3_000_000),
             ("running and speculative tasks", self.demand.tracked_tasks(), 2_000_000),
             ("running jobs, SQL executions and shuffles of theirs", self.jobs.size(), 1_000_000),

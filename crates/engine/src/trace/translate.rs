@@ -1,5 +1,7 @@
 //! Turns a trace's events into the model's.
 
+use std::collections::BTreeSet;
+
 use foldhash::HashMap;
 
 use super::format::{Level, NamedBlock, TaskResult, TaskRun, TraceEvent};
@@ -7,30 +9,31 @@ use crate::ids::{ExecutorId, TaskId};
 use crate::model::{Block, Event, Job, Outcome, ShuffleStage, Stage, Task};
 
 /// Gives numbers to a trace's executors and tasks, which it knows only by name.
-#[derive(Default)]
 pub struct Translator {
+    /// Of all executors that the trace adds, in order.
     names: Vec<String>,
-    ids: HashMap<String, ExecutorId>,
     running: HashMap<TaskRun, Vec<TaskId>>,
     tasks_started: u64,
 }
 
 /// Stands for a task whose start the trace does not have.
 const UNKNOWN_TASK: TaskId = TaskId(u64::MAX);
+/// Spark sorts executors' ids as text. From here on all have ten digits, so they sort as their names do.
+const FIRST_EXECUTOR: u32 = 1_000_000_000;
 
 impl Translator {
-    pub fn name(&self, id: ExecutorId) -> &str {
-        self.names.get(id.0 as usize).map_or("", String::as_str)
+    pub fn new(names: BTreeSet<String>) -> Self {
+        Self { names: names.into_iter().collect(), running: HashMap::default(), tasks_started: 0 }
     }
 
-    fn executor(&mut self, name: &str) -> ExecutorId {
-        if let Some(&id) = self.ids.get(name) {
-            return id;
-        }
-        let id = ExecutorId(self.names.len() as u32);
-        self.names.push(name.to_owned());
-        self.ids.insert(name.to_owned(), id);
-        id
+    pub fn name(&self, id: ExecutorId) -> &str {
+        self.names.get(id.0.wrapping_sub(FIRST_EXECUTOR) as usize).map_or("", String::as_str)
+    }
+
+    /// Names that the trace never adds share an id that no executor has.
+    fn executor(&self, name: &str) -> ExecutorId {
+        let place = self.names.binary_search_by(|known| known.as_str().cmp(name));
+        ExecutorId(place.map_or(0, |place| FIRST_EXECUTOR.saturating_add(place as u32)))
     }
 
     fn task(&mut self, id: TaskId, run: &TaskRun) -> Task {

@@ -92,10 +92,8 @@ fn the_timeline_has_decisions_counts_and_bars_and_outlives_a_restart() {
     world.pass(20);
     world.run_in("owner", "minExecutors=1", tasks(1, 1));
     assert!(
-        stays(&world, app).contains(&(
-            "leaving after 1 running task: another application is owed the room".to_owned(),
-            None
-        ))
+        stays(&world, app)
+            .contains(&("leaving after 1 running task: preempted for another application".to_owned(), None))
     );
     world.pass(100);
     world.restart();
@@ -112,10 +110,7 @@ fn the_timeline_has_decisions_counts_and_bars_and_outlives_a_restart() {
             "waits because the cluster's max of 2 executors is reached",
         ]
     );
-    assert!(
-        decisions.contains(&"gives up executor 1: another application is owed the room"),
-        "{decisions:?}"
-    );
+    assert!(decisions.contains(&"gives up executor 1: preempted for another application"), "{decisions:?}");
     assert!(
         !decisions.windows(3).any(|run| run.iter().all(|text| text.starts_with("wants"))),
         "{decisions:?}"

@@ -141,7 +141,7 @@ fn a_container_that_finds_a_host_in_time_is_kept() {
     let app = world.start(application("etl", "minExecutors=1"));
     world.notify(app, ExecutorId(1), ContainerEvent::Unschedulable("no node has room".to_owned()));
     world.pass(200);
-    world.notify(app, ExecutorId(1), ContainerEvent::Present);
+    world.notify(app, ExecutorId(1), ContainerEvent::Present { node: None });
     assert_eq!(world.waits_because(app), "");
     world.pass(201);
     assert_eq!(world.executors(app), [ExecutorId(1)]);

@@ -26,6 +26,7 @@ fn drivers_cannot_fill_the_cluster_and_deadlock() {
         world.pass_until_done(app);
         world.finish(app);
     }
+    world.pass(10);
     assert_eq!(world.charged("etl", "cores"), 0);
 }
 

@@ -1,0 +1,97 @@
+//! Releasing the executors that a policy no longer needs, without losing work.
+//!
+//! Whatever the policy, this is where one that holds needed data is migrated first, or stays.
+
+use super::plan::Plan;
+use crate::conf::Migration;
+use crate::ids::{ExecutorId, ProfileId};
+use crate::model::Executor;
+use crate::policy;
+use crate::time::{Millis, Time};
+
+pub struct IdleReleases {
+    /// Those that have tasks to finish or data to move, and those that can go at once.
+    pub to_drain: Vec<ExecutorId>,
+    pub to_dismiss: Vec<ExecutorId>,
+    /// When one that is kept for its data may go.
+    pub retry_at: Time,
+}
+
+/// Which of the `overdue` executors leave, and how. They are in the policy's order.
+pub fn select(plan: &Plan, overdue: Vec<ExecutorId>, keeps_needed_data: bool) -> IdleReleases {
+    let (model, migration) = (plan.model, migration(plan));
+    let (needed, moves_needed) = (model.jobs.needed_shuffles(), model.settings.decommission);
+    let executor = |id| model.executors.get(id);
+    let loses_nothing = |executor: &Executor| {
+        ((moves_needed && migration.shuffle) || !executor.shuffles().any(|shuffle| needed.contains(&shuffle)))
+            && ((moves_needed && migration.cache) || !model.holds_checkpoint(executor))
+    };
+    let may_leave =
+        overdue.into_iter().filter(|&id| !keeps_needed_data || executor(id).is_some_and(loses_nothing));
+    let mut leaving = policy::above_floor(model, may_leave, |profile| plan.floor(profile));
+    if !keeps_needed_data {
+        return IdleReleases { to_drain: Vec::new(), to_dismiss: leaving, retry_at: Time::NEVER };
+    }
+
+    let mut has_peer = leaving.len() < plan.active() as usize;
+    let mut retry_at = Time::NEVER;
+    if !has_peer {
+        let is_awaited_as_peer = model.executors.counts().any(|count| count.draining + count.asked > 0);
+        let kept_until = |id| match executor(id) {
+            Some(executor) if migration != Migration::default() => keep_until(plan, executor),
+            _ => plan.now,
+        };
+        let holders = leaving.iter().copied().filter(|&id| is_awaited_as_peer || kept_until(id) > plan.now);
+        // The others gather their data on the one that has the most.
+        if let Some(last_holder) = holders.max_by_key(|&id| executor(id).map(Executor::data)) {
+            leaving.retain(|&id| id != last_holder);
+            has_peer = true;
+            if kept_until(last_holder) > plan.now {
+                retry_at = kept_until(last_holder);
+            }
+        }
+    }
+    let can_move = migration != Migration::default() && (has_peer || migration.fallback_storage);
+    let drains = |&id: &ExecutorId| executor(id).is_some_and(|e| e.running > 0 || (can_move && e.data() > 0));
+    let (to_drain, to_dismiss) = leaving.into_iter().partition(drains);
+    IdleReleases { to_drain, to_dismiss, retry_at }
+}
+
+/// Under Spark's rule, idle executors migrate their data only if the user asked for that.
+pub fn migration(plan: &Plan) -> Migration {
+    if plan.model.settings.decommission || plan.policy.gathers_data() {
+        plan.migration
+    } else {
+        Migration::default()
+    }
+}
+
+/// Until when the executor's data is worth an executor to hold it.
+pub fn keep_until(plan: &Plan, executor: &Executor) -> Time {
+    let needed = plan.model.jobs.needed_shuffles();
+    if plan.model.holds_checkpoint(executor) {
+        Time::NEVER
+    } else if plan.migration.fallback_storage || executor.shuffles().len() == 0 {
+        Time::default()
+    } else if executor.shuffles().any(|shuffle| needed.contains(&shuffle)) {
+        Time::NEVER
+    } else {
+        executor.idle_since + plan.policy.shuffle_timeout(plan.model)
+    }
+}
+
+/// How many idle executors only their cache keeps, and when the next one will have been idle for long enough to count.
+pub fn kept_by_cache(plan: &Plan) -> (usize, Time) {
+    let (model, settings) = (plan.model, &plan.model.settings);
+    let has_spare = |profile: ProfileId| model.executors.count(profile).active > plan.floor(profile);
+    let (mut kept, mut next) = (0, Time::NEVER);
+    if settings.cached_timeout == Millis::FOREVER && plan.profiles().any(has_spare) {
+        for (_, executor) in model.executors.iter().filter(|(_, e)| e.running == 0 && e.has_cache()) {
+            match executor.idle_since + settings.idle_timeout {
+                timeout if timeout <= plan.now => kept += 1,
+                timeout => next = next.min(timeout),
+            }
+        }
+    }
+    (kept, next)
+}

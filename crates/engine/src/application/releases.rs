@@ -1,0 +1,232 @@
+//! All of an application's executors that are leaving.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::release::{Input, PAUSE_AFTER_DECLINE, Release, State, Step};
+use crate::context::Context;
+use crate::ids::ExecutorId;
+use crate::model::{Model, Status};
+use crate::output::{self, ReleaseMode};
+use crate::reasons::ReleaseCause;
+use crate::supply::{Phase, Supply};
+use crate::time::Time;
+use crate::timeline::TimelineEvent;
+
+/// The two places that show whether an executor is leaving: its status for the policy, and its charge. Only
+/// [`Releases`] changes that in either.
+pub struct Fleet<'a> {
+    pub model: &'a mut Model,
+    pub supply: &'a mut Supply,
+}
+
+#[derive(Clone, Debug)]
+pub struct Releases {
+    by_id: BTreeMap<ExecutorId, Release>,
+    timers: BTreeSet<(Time, ExecutorId)>,
+    migrating: usize,
+    unsent: Vec<output::Release>,
+    /// When to look again at executors that could not be released, or taken further.
+    retry_at: Time,
+    /// Nothing that can wait is asked for before this, because the driver has just declined.
+    paused_until: Time,
+}
+
+impl Default for Releases {
+    fn default() -> Self {
+        Self {
+            by_id: BTreeMap::new(),
+            timers: BTreeSet::new(),
+            migrating: 0,
+            unsent: Vec::new(),
+            retry_at: Time::NEVER,
+            paused_until: Time::default(),
+        }
+    }
+}
+
+impl Releases {
+    pub fn get(&self, id: ExecutorId) -> Option<&Release> {
+        self.by_id.get(&id)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (ExecutorId, &Release)> {
+        self.by_id.iter().map(|(&id, release)| (id, release))
+    }
+
+    pub fn ids_where(&self, test: impl Fn(&Release) -> bool) -> Vec<ExecutorId> {
+        self.iter().filter(|(_, release)| test(release)).map(|(id, _)| id).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_id.is_empty()
+    }
+
+    /// Blocks move to any executor that is not cordoned, so while they move, none of those may be stopped.
+    pub fn is_migrating(&self) -> bool {
+        self.migrating > 0
+    }
+
+    /// The executor stays charged, and nothing is stopped until the driver agrees or a grace period ends.
+    pub fn begin(
+        &mut self,
+        cx: &mut Context,
+        fleet: &mut Fleet,
+        id: ExecutorId,
+        mode: ReleaseMode,
+        cause: ReleaseCause,
+    ) {
+        if self.open(cx, fleet, id, Some((cause, mode))) {
+            cx.events.push(TimelineEvent::Releasing(vec![id], cause));
+            self.send(cx, fleet.model, id, mode);
+        }
+    }
+
+    /// Says whether there is such an executor, and it was not leaving yet.
+    fn open(
+        &mut self,
+        cx: &Context,
+        fleet: &mut Fleet,
+        id: ExecutorId,
+        ours: Option<(ReleaseCause, ReleaseMode)>,
+    ) -> bool {
+        let registered = fleet.model.executors.get(id).map(|executor| executor.profile);
+        let awaited = || fleet.supply.container(id).filter(|c| c.is_awaited()).map(|c| c.profile);
+        let Some(profile) = registered.or_else(awaited) else { return false };
+        if self.by_id.contains_key(&id) || !fleet.supply.takes_orders() {
+            return false;
+        }
+        let (cause, mode) = ours.unzip();
+        // Overshoot was never admitted, so its release frees nothing that was.
+        if cause != Some(ReleaseCause::Overshoot) {
+            fleet.supply.shrink(cx, profile, Some(id));
+        }
+        self.store(fleet.model, id, Release::new(cx.now, profile, cause, mode));
+        true
+    }
+
+    pub fn handle(&mut self, cx: &mut Context, fleet: &mut Fleet, id: ExecutorId, input: Input) {
+        // The driver may have let it go on a request that we have given up on, or that an earlier coordinator made.
+        let says_it_leaves = match input {
+            Input::Accepted(mode) => mode != ReleaseMode::Resume,
+            Input::Listed(listed) | Input::Reconnected { listed, .. } => listed != Status::Active,
+            _ => false,
+        };
+        if says_it_leaves {
+            self.open(cx, fleet, id, None);
+        }
+        if matches!(input, Input::Declined { .. }) {
+            self.paused_until = cx.now + PAUSE_AFTER_DECLINE;
+        }
+        let Some(&before) = self.get(id) else { return };
+        let (mut release, is_registered) = (before, fleet.model.executors.get(id).is_some());
+        let step = release.advance(cx.now, input, is_registered, cx.options.migration_timeout);
+        if step == Step::Keep {
+            return self.keep(cx, fleet, id, before);
+        }
+        self.store(fleet.model, id, release);
+        if release.state() == State::Stopping && before.state() != State::Stopping {
+            match fleet.supply.managed_mut() {
+                Some(managed) if matches!(input, Input::Kill) => managed.kill(cx, id),
+                _ => fleet.supply.stop(cx, id),
+            }
+        }
+        if let Step::Send(mode) = step {
+            self.send(cx, fleet.model, id, mode);
+        }
+    }
+
+    fn keep(&mut self, cx: &mut Context, fleet: &mut Fleet, id: ExecutorId, release: Release) {
+        self.remove(id);
+        fleet.model.set_status(id, Status::Active);
+        if release.cause != Some(ReleaseCause::Overshoot) {
+            fleet.supply.restore(cx, release.profile, id, release.status() == Status::Draining);
+        }
+        cx.events.push(TimelineEvent::Released { executor: id, kept: true });
+    }
+
+    /// Call it when the executor may have registered, gone, or had its container stopped.
+    pub fn follow(&mut self, cx: &mut Context, fleet: &mut Fleet, id: ExecutorId) {
+        let Some(release) = self.get(id) else { return };
+        match fleet.supply.container(id).map(|container| container.phase) {
+            None if fleet.model.executors.get(id).is_none() => {
+                self.remove(id);
+                cx.events.push(TimelineEvent::Released { executor: id, kept: false });
+            }
+            Some(Phase::Stopping) => self.handle(cx, fleet, id, Input::Dropped),
+            _ => fleet.model.set_status(id, release.status()),
+        }
+    }
+
+    fn store(&mut self, model: &mut Model, id: ExecutorId, release: Release) {
+        let before = self.by_id.insert(id, release);
+        self.unindex(id, before);
+        self.migrating += usize::from(release.state() == State::Migrating);
+        if release.timer() != Time::NEVER {
+            self.timers.insert((release.timer(), id));
+        }
+        model.set_status(id, release.status());
+    }
+
+    fn remove(&mut self, id: ExecutorId) {
+        let before = self.by_id.remove(&id);
+        self.unindex(id, before);
+    }
+
+    fn unindex(&mut self, id: ExecutorId, release: Option<Release>) {
+        if let Some(release) = release {
+            self.migrating -= usize::from(release.state() == State::Migrating);
+            self.timers.remove(&(release.timer(), id));
+        }
+    }
+
+    fn send(&mut self, cx: &mut Context, model: &Model, id: ExecutorId, mode: ReleaseMode) {
+        let next_task = model.demand.next_task();
+        cx.events.push(TimelineEvent::Asked(vec![id], mode));
+        match self.unsent.last_mut() {
+            Some(last) if (last.mode, last.next_task) == (mode, next_task) => last.executors.push(id),
+            _ => self.unsent.push(output::Release { mode, executors: vec![id], next_task }),
+        }
+    }
+
+    pub fn take_unsent(&mut self) -> Vec<output::Release> {
+        std::mem::take(&mut self.unsent)
+    }
+
+    pub fn next_timeout(&self) -> Time {
+        self.timers.first().map_or(Time::NEVER, |&(at, _)| at)
+    }
+
+    /// Says whether the policy should look at the executors again.
+    pub fn handle_deadline(&mut self, cx: &mut Context, fleet: &mut Fleet, may_keep: bool) -> bool {
+        let has_news = self.deadline() <= cx.now;
+        let due: Vec<_> =
+            self.timers.iter().take_while(|timer| timer.0 <= cx.now).map(|timer| timer.1).collect();
+        for id in due {
+            self.handle(cx, fleet, id, Input::TimedOut { may_keep });
+        }
+        if self.retry_at <= cx.now {
+            self.retry_at = Time::NEVER;
+        }
+        has_news
+    }
+
+    pub fn retry_at(&mut self, at: Time) {
+        self.retry_at = self.retry_at.min(at);
+    }
+
+    /// If so, it arranges to be looked at again when the pause is over.
+    pub fn is_paused(&mut self, now: Time) -> bool {
+        if now < self.paused_until {
+            self.retry_at(self.paused_until);
+        }
+        now < self.paused_until
+    }
+
+    pub fn has_just_declined(&self, now: Time) -> bool {
+        now < self.paused_until
+    }
+
+    pub fn deadline(&self) -> Time {
+        self.retry_at.min(self.next_timeout())
+    }
+}

@@ -1,0 +1,63 @@
+//! What is about to be sent to one driver.
+
+use crate::context::Context;
+use crate::ids::{ExecutorId, ProfileId};
+use crate::output::{Effect, Grant, Message};
+use crate::reasons::Wait;
+use crate::time::Time;
+
+/// As much of a grant as says whether it is news.
+#[derive(Clone, Debug, PartialEq)]
+pub struct GrantSummary {
+    pub executors: Vec<(ProfileId, u32)>,
+    /// Stands for the list of starting executors, which can be long.
+    pub starting_version: u64,
+    pub wait: Option<Wait>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Mailbox {
+    messages: Vec<Message>,
+    /// The last grant that was sent on this connection.
+    sent: Option<GrantSummary>,
+    generation: u64,
+}
+
+impl Mailbox {
+    pub fn new(now: Time) -> Self {
+        // Above any generation that was sent before a restart, without a write for each grant.
+        Self { messages: Vec::new(), sent: None, generation: now.0.saturating_mul(1000) }
+    }
+
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    /// Starts a connection, on which the welcome comes before all else.
+    pub fn welcome(&mut self, default_parallelism: u32) {
+        self.messages.insert(0, Message::Welcome { default_parallelism });
+        self.sent = None;
+    }
+
+    pub fn push(&mut self, message: Message) {
+        self.messages.push(message);
+    }
+
+    pub fn is_news(&self, summary: &GrantSummary) -> bool {
+        self.sent.as_ref() != Some(summary)
+    }
+
+    pub fn push_grant(&mut self, summary: GrantSummary, starting: Vec<ExecutorId>) {
+        self.generation += 1;
+        let GrantSummary { executors, wait, .. } = summary.clone();
+        self.push(Message::Grant(Grant { generation: self.generation, executors, starting, wait }));
+        self.sent = Some(summary);
+    }
+
+    pub fn send(&mut self, cx: &mut Context) {
+        let app = cx.app;
+        cx.out
+            .effects
+            .extend(std::mem::take(&mut self.messages).into_iter().map(|message| Effect::Tell(app, message)));
+    }
+}
