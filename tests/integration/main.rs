@@ -11,6 +11,7 @@ mod examples;
 mod failover;
 mod import;
 mod imports;
+mod isolation;
 mod limits;
 mod pilot;
 mod protocol;
