@@ -96,6 +96,10 @@ impl Driver {
         self.jobs.is_empty()
     }
 
+    pub fn unfinished_tasks(&self) -> u32 {
+        self.jobs.values().map(|open| open.unfinished).sum()
+    }
+
     pub fn granted(&self, profile: ProfileId) -> u32 {
         self.grant.executors.iter().find(|granted| granted.0 == profile).map_or(0, |granted| granted.1)
     }

@@ -1,11 +1,15 @@
 //! The whole system under seeded faults, on a paused clock.
 //!
 //! The lease, the coordinator's task and the layers around the adapter are the production code. The database, the
-//! cluster manager, the network and the drivers are simulated, and the promises are checked on what they see.
+//! cluster manager, the network and the drivers are simulated, and the invariants are checked on what they see.
 //!
-//! APPORTION_TEST_SEEDS=FIRST..END picks the seeds, and RUST_LOG=debug tells the story of each.
+//! APPORTION_TEST_SEEDS=FIRST..END picks the seeds, and RUST_LOG=debug logs every step of each.
 
+mod application;
 mod cluster;
+mod conduct;
+mod invariants;
+mod queue;
 mod coordinator;
 mod database;
 mod network;
@@ -21,7 +25,10 @@ use tokio::time::{sleep, timeout};
 use world::{FAULTS_LAST, Sim};
 
 /// Far longer than the jobs, and an orphan's timeout, take once the faults have stopped.
-const RECOVERY: Duration = Duration::from_secs(900);
+const RECOVERY: Duration = Duration::from_secs(3600);
+
+/// A run in which one of these never happens has not tested it.
+const MUST_HAPPEN: &[&str] = &["crash","freeze","lapse","hidden commit","unknown launch","lost events","repeated events","cut","migration","hand-over","unknown hand-over","observed application","queued cluster-mode driver","unqueued cluster-mode driver","admitted ticket","ticket with no driver","slow report","withheld report","declined release","invented executors","hidden executor","unacknowledged grant","ungranted executor","kill","guarantee met after its grace period"];
 
 /// Returns how often each thing happened.
 fn run(seed: u64) -> BTreeMap<&'static str, u64> {
@@ -30,6 +37,7 @@ fn run(seed: u64) -> BTreeMap<&'static str, u64> {
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     runtime.block_on(async {
         let sim = Sim::new();
+        tracing::debug!("{}", sim.with(|world| world.describe()));
         let (coordinators, drivers) = sim.with(|world| (world.leaders.len(), world.applications.len()));
         let everything = join3(
             join_all((0..coordinators).map(|number| coordinator::live(&sim, number))),
@@ -51,7 +59,7 @@ fn run(seed: u64) -> BTreeMap<&'static str, u64> {
 }
 
 #[test]
-fn the_promises_hold_under_faults() {
+fn the_invariants_hold_under_faults() {
     let _ = tracing_subscriber::fmt()
         .with_env_filter(std::env::var("RUST_LOG").unwrap_or("off".to_owned()))
         .without_time()
@@ -78,23 +86,10 @@ fn the_promises_hold_under_faults() {
 
     let total = total.into_inner().unwrap();
     println!("{total:#?}");
-    let faults = [
-        "crash",
-        "freeze",
-        "lapse",
-        "hidden commit",
-        "unknown launch",
-        "lost events",
-        "repeated events",
-        "cut",
-        "migration",
-        "hand-over",
-        "unknown hand-over",
-    ];
-    assert!(
-        end - first < 300 || faults.iter().all(|fault| total.contains_key(fault)),
-        "a kind of fault never happened"
-    );
+    if end - first >= 300 {
+        let missing: Vec<_> = MUST_HAPPEN.iter().filter(|what| !total.contains_key(*what)).collect();
+        assert!(missing.is_empty(), "these never happened: {missing:?}");
+    }
 }
 
 #[test]

@@ -6,30 +6,38 @@ use apportion::cluster::Template;
 use apportion::coordinator::{Handle, Input};
 use apportion::protocol::Report;
 use apportion_engine::output::{Message, ReleaseMode};
-use apportion_engine::reasons::EndReason;
-use apportion_engine::{Arrival, TaskId};
+use apportion_engine::{Arrival, TaskId, Time};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use super::world::{Sim, World, millis};
+use super::application::Phase;
+use super::conduct::Conduct;
+use super::queue;
+use super::world::{START, Sim, World, millis};
+
+pub const HELLO_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub struct Uplink {
-    reports: mpsc::UnboundedSender<Report>,
+    /// Each with the time at which the driver gets round to sending it.
+    reports: mpsc::UnboundedSender<(Time, Report)>,
     /// As in the plugin: a release that was decided before this task knew too little, and is declined.
     blind_before: TaskId,
-    has_said_goodbye: bool,
 }
 
 impl World {
     fn report(&mut self, number: usize, report: Report) {
-        let _ = self.applications[number].uplink.as_ref().map(|uplink| uplink.reports.send(report));
+        let Some(report) = self.distort(number, report) else { return };
+        let app = &self.applications[number];
+        if let Some(uplink) = &app.uplink {
+            let _ = uplink.reports.send((self.now() + app.conduct.lag(), report));
+        }
     }
 
     fn send_snapshot(&mut self, number: usize) {
         self.report(number, Report::Snapshot(Box::new(self.applications[number].driver.snapshot())));
     }
 
-    pub fn send_events(&mut self, number: usize, is_done: bool) {
+    pub fn send_events(&mut self, number: usize) {
         let events = std::mem::take(&mut self.applications[number].driver.events);
         if !events.is_empty() && self.applications[number].uplink.is_some() {
             if self.fault("lost events", 0.03) {
@@ -45,18 +53,36 @@ impl World {
                 self.report(number, Report::Events(events));
             }
         }
-        let app = &mut self.applications[number];
-        match &mut app.uplink {
-            Some(uplink) if is_done => uplink.has_said_goodbye = uplink.reports.send(Report::Goodbye).is_ok(),
-            _ if app.has_exited => app.uplink = None,
-            _ => {}
+    }
+
+    pub fn say_goodbye(&mut self, number: usize) {
+        self.report(number, Report::Goodbye);
+        // The agent keeps the stream open until the coordinator ends it, but a silent driver's says nothing.
+        if self.is_silent(number) {
+            self.applications[number].uplink = None;
         }
     }
 
+    /// Only a driver that misbehaves may be ended or refused.
+    fn turn_away(&mut self, number: usize, reason: &dyn std::fmt::Display) {
+        assert!(self.applications[number].conduct != Conduct::Honest, "driver {number} is turned away: {reason}");
+        self.applications[number].uplink = None;
+        self.exit(number);
+    }
+
+    fn welcome(&mut self, number: usize, reports: mpsc::UnboundedSender<(Time, Report)>) {
+        let app = &mut self.applications[number];
+        app.uplink = Some(Uplink { reports, blind_before: TaskId(0) });
+        if std::mem::replace(&mut app.phase, Phase::Running) == Phase::Starting {
+            app.kinds().into_iter().for_each(|kind| self.note(kind));
+        }
+        self.send_snapshot(number);
+    }
+
     fn deliver(&mut self, number: usize, message: Message) {
-        tracing::debug!(number, ?message);
-        let (may_kill, app) = (self.a_guarantee_may_be_overdue(), &mut self.applications[number]);
-        let Some(uplink) = app.uplink.as_ref().filter(|uplink| !uplink.has_said_goodbye) else { return };
+        tracing::debug!(at = (self.now() - START).0, number, ?message);
+        let app = &mut self.applications[number];
+        let Some(uplink) = &app.uplink else { return };
         match message {
             Message::Grant(grant) => {
                 let applied = Report::GrantApplied(grant.generation);
@@ -65,33 +91,24 @@ impl World {
             }
             Message::Release(release) => {
                 let (mode, knew_too_little) = (release.mode, release.next_task < uplink.blind_before);
-                if mode == ReleaseMode::Kill {
-                    assert!(may_kill, "driver {number}'s tasks are killed, and no guarantee is overdue");
-                    app.may_lose_work = true;
-                }
+                self.check_release(number, &release);
                 let (accepted, declined) = if mode == ReleaseMode::IfIdle && knew_too_little {
                     (Vec::new(), release.executors)
                 } else {
-                    app.driver.answer(&release)
+                    self.answer(number, &release)
                 };
                 self.note(if mode == ReleaseMode::Migrate { "migration" } else { "release" });
                 self.report(number, Report::ReleaseAnswer { mode, accepted, declined });
             }
             Message::Lost(lost) => {
-                for (executor, exit) in lost {
-                    let is_alive = self
-                        .containers
-                        .iter()
-                        .any(|(id, container)| container.owner == number && id.executor == executor);
-                    let driver = &mut self.applications[number].driver;
-                    assert!(
-                        !is_alive || !driver.executors.contains_key(&executor),
-                        "executor {executor} works, and is reported lost: {exit}"
-                    );
-                    driver.decided.insert(executor);
+                for (executor, _) in lost {
+                    if self.containers.iter().any(|(id, c)| c.owner == number && id.executor == executor) {
+                        self.check_kill(number, executor);
+                    }
+                    self.applications[number].driver.decided.insert(executor);
                 }
             }
-            Message::Ended(reason) => assert_eq!(reason, EndReason::Finished),
+            Message::Ended(reason) => self.turn_away(number, &reason),
             Message::Welcome { .. } | Message::Admitted | Message::Warning(_) => {}
         }
     }
@@ -100,9 +117,15 @@ impl World {
 /// Tries each coordinator in turn, for as long as the driver runs.
 pub async fn drive(sim: &Sim, number: usize) {
     sleep(millis(0..20_000).into()).await;
-    while !sim.with(|world| world.applications[number].has_exited) {
-        if let Some(leader) = sim.with(|world| world.leaders[fastrand::usize(..world.leaders.len())].clone())
-        {
+    sim.step(|world| {
+        let app = &mut world.applications[number];
+        if app.phase == Phase::NotSubmitted {
+            app.phase = if app.uses_queue { Phase::Queued } else { Phase::Starting };
+        }
+    });
+    queue::wait_for_admission(sim, number).await;
+    while !sim.with(|world| world.applications[number].has_exited()) {
+        if let Some(leader) = sim.any_leader() {
             converse(sim, number, leader).await;
         }
         sleep(if sim.fault("partition", 0.05) { millis(1000..30_000) } else { millis(50..1000) }.into())
@@ -111,53 +134,40 @@ pub async fn drive(sim: &Sim, number: usize) {
 }
 
 async fn converse(sim: &Sim, number: usize, leader: Handle) -> Option<()> {
-    let app = |world: &mut World| {
-        (world.applications[number].driver.registration.clone(), world.applications[number].has_started)
-    };
-    let (registration, is_returning) = sim.with(app);
+    let (registration, arrival) = sim.with(|world| {
+        let app = &world.applications[number];
+        let new = Arrival::New { ticket_key: app.ticket_key.clone() };
+        (app.driver.registration.clone(), if app.phase == Phase::Running { Arrival::Returning } else { new })
+    });
     let template = Template { spark_id: registration.spark_id.clone(), ..Template::default() };
-    let hello = leader.hello(
-        registration,
-        if is_returning { Arrival::Returning } else { Arrival::NEW },
-        Some(template),
-    );
-    let answer = timeout(Duration::from_secs(4), hello).await.ok()?.ok()?;
+    let answer = timeout(HELLO_TIMEOUT, leader.hello(registration, arrival, Some(template))).await.ok()?.ok()?;
     let (connection, mut downlink) =
-        answer.unwrap_or_else(|refusal| panic!("driver {number} is refused: {refusal}"));
+        answer.inspect_err(|refusal| sim.step(|world| world.turn_away(number, refusal))).ok()?;
 
     let (reports, mut outgoing) = mpsc::unbounded_channel();
     let hear = async {
         while let Some(message) = downlink.recv().await.filter(|_| !sim.fault("cut", 0.02)) {
             sim.latency().await;
             sim.step(|world| {
-                if matches!(*message, Message::Welcome { .. }) && !world.applications[number].has_exited {
-                    let app = &mut world.applications[number];
-                    app.uplink = Some(Uplink {
-                        reports: reports.clone(),
-                        blind_before: TaskId(0),
-                        has_said_goodbye: false,
-                    });
-                    app.has_started = true;
-                    world.send_snapshot(number);
+                if world.applications[number].has_exited() {
+                    return;
+                }
+                if matches!(*message, Message::Welcome { .. }) {
+                    world.welcome(number, reports.clone());
                 }
                 world.deliver(number, *message);
             });
         }
     };
     let speak = async {
-        while let Some(report) = outgoing.recv().await.filter(|_| !sim.fault("cut", 0.01)) {
+        while let Some((due, report)) = outgoing.recv().await.filter(|_| !sim.fault("cut", 0.01)) {
+sim.with(|world| world.clock).sleep_until(Some(due)).await;
             sim.latency().await;
             tracing::debug!(number, ?report);
             let _ = leader.send(Input::Report(connection, report, None)).await;
         }
     };
-    let died = async {
-        while sim.with(|world| {
-            world.applications[number].uplink.is_some() || !world.applications[number].has_exited
-        }) {
-            sleep(Duration::from_secs(5)).await;
-        }
-    };
+    let died = sim.until(|world| world.applications[number].has_exited() && world.applications[number].uplink.is_none());
     tokio::select! { biased; () = hear => {}, () = speak => {}, () = died => {} }
     sim.with(|world| world.applications[number].uplink = None);
 

@@ -1,4 +1,4 @@
-//! What really exists, and the promises that must hold of it.
+//! What really exists, and how it changes.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -10,17 +10,22 @@ use apportion::coordinator::Handle;
 use apportion_engine::model::Status;
 use apportion_engine::reasons::{ContainerEvent, Exit, ExitCause};
 use apportion_engine::*;
-use apportion_testkit::driver::{Driver, Work, tasks};
 use tokio::sync::{Notify, mpsc};
 
 use super::database::Tables;
-use super::network::Uplink;
+use super::application::{Application, Phase};
+use super::conduct::Conduct;
+use super::invariants::{Guarantee, SLACK};
 use super::warm::Warm;
 
 pub const FAULTS_LAST: Duration = Duration::from_secs(60);
-const START: Time = Time(1_000_000);
-/// How long a container that is charged to nobody, or a wait with no reason, may last while nothing goes wrong.
-const GRACE: Millis = Millis::from_secs(60);
+pub const START: Time = Time(1_000_000);
+/// How long the effects of one fault may last: the longest partition, and the reconnection after it.
+const AFTERMATH: Millis = Millis::from_secs(35);
+
+pub fn pick<T: Copy>(choices: &[T]) -> T {
+    choices[fastrand::usize(..choices.len())]
+}
 
 pub fn millis(range: std::ops::Range<u64>) -> Millis {
     Millis(fastrand::u64(range))
@@ -31,27 +36,15 @@ pub struct Container {
     registers_at: Time,
     pub exits: Option<(Time, ExitCause)>,
     /// A launch that was held up has made it after it was written off. No cap can cover that.
-    stray_since: Option<Time>,
-}
-
-#[derive(Default)]
-pub struct Application {
-    pub driver: Driver,
-    jobs: Vec<(Time, Work)>,
-    pub has_started: bool,
-    /// It has finished or died.
-    pub has_exited: bool,
-    /// The one exception to the promise has come to pass.
-    pub may_lose_work: bool,
-    pub uplink: Option<Uplink>,
-    /// Its executors that its own cluster manager has started.
-    attached: u32,
-    unexplained_since: Option<Time>,
+    pub stray_since: Option<Time>,
 }
 
 pub struct World {
     pub clock: Clock,
     pub tenants: Tenants,
+    pub guarantees: Vec<Guarantee>,
+    pub grace_period: Millis,
+    pub absence_timeout: Millis,
     pub tables: Tables,
     pub leaders: Vec<Option<Handle>>,
     pub frozen_until: Vec<Time>,
@@ -60,7 +53,9 @@ pub struct World {
     pub watches: Vec<mpsc::UnboundedSender<(ContainerId, ContainerEvent)>>,
     pub applications: Vec<Application>,
     pub tally: BTreeMap<&'static str, u64>,
-    /// Some seeds have few faults, and so go deep. Others have many.
+    /// Until when a fault may still hold messages up.
+    pub disturbed_until: Time,
+    /// Some seeds have no faults or few, and so go deep. Others have many.
     fault_rate: f64,
 }
 
@@ -69,28 +64,34 @@ pub struct Sim(Arc<(Mutex<World>, Notify)>);
 
 impl Sim {
     pub fn new() -> Self {
-        let executors = |count: u64| Amounts::from([("executors", count)]);
-        let cluster = TenantSpec {
-            max: [("executors", fastrand::u64(2..7)), ("cores", fastrand::u64(4..10))].into(),
-            ..TenantSpec::default()
+        let grace_period = if fastrand::u8(..3) == 0 { Millis::from_secs(120) } else { millis(2000..20_000) };
+        let has_bad_drivers = fastrand::bool();
+        let application = |number| {
+            // Tenant b always behaves, so that most seeds have a guarantee to check.
+            let tenant = pick(&["a", "a", "b", "b", "c"]);
+            let is_bad = has_bad_drivers && tenant != "b" && fastrand::u8(..3) > 0;
+            let conduct = if is_bad { Conduct::any_bad() } else { Conduct::Honest };
+            Application::new(number, tenant, conduct, grace_period)
         };
-        let tenants = vec![
-            TenantSpec { max: executors(fastrand::u64(1..5)), ..TenantSpec::named("a") },
-            TenantSpec { guaranteed: executors(fastrand::u64(0..3)), ..TenantSpec::named("b") },
-        ];
+        let applications: Vec<_> = (0..fastrand::usize(2..5)).map(application).collect();
+        let tenants = tenants(&applications, grace_period);
         let coordinators = fastrand::usize(1..3);
         let world = World {
             clock: Clock::starting_at(START),
-            tenants: Tenants::new(cluster, tenants).unwrap(),
+            guarantees: tenants.iter().filter_map(|tenant| Guarantee::of(&tenant.spec)).collect(),
+            tenants,
+            grace_period,
+            absence_timeout: Millis::from_secs(pick(&[10, 120, 120, 120])),
             tables: Tables::default(),
             leaders: vec![None; coordinators],
             frozen_until: vec![START; coordinators],
             containers: BTreeMap::new(),
             warm: Warm::new(),
             watches: Vec::new(),
-            applications: (0..fastrand::usize(2..5)).map(Application::new).collect(),
+            applications,
             tally: BTreeMap::new(),
-            fault_rate: [0.2, 1.0, 3.0][fastrand::usize(..3)],
+            disturbed_until: Time(0),
+fault_rate: pick(&[0.0, 0.2, 1.0, 3.0]),
         };
         Self(Arc::new((Mutex::new(world), Notify::new())))
     }
@@ -99,7 +100,7 @@ impl Sim {
         look(&mut self.0.0.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    /// One step, after which the promises are checked.
+    /// One step, after which the invariants are checked.
     pub fn step<T>(&self, change: impl FnOnce(&mut World) -> T) -> T {
         self.0.1.notify_one();
         self.with(|world| (change(world), world.advance()).0)
@@ -107,6 +108,21 @@ impl Sim {
 
     pub fn fault(&self, name: &'static str, chance: f64) -> bool {
         self.with(|world| world.fault(name, chance))
+    }
+
+    pub fn note(&self, what: &'static str) {
+        self.with(|world| world.note(what));
+    }
+
+    /// A coordinator that leads or has led, as a driver would find by trying an address.
+    pub fn any_leader(&self) -> Option<Handle> {
+        self.with(|world| world.leaders[fastrand::usize(..world.leaders.len())].clone())
+    }
+
+    pub async fn until(&self, holds: impl Fn(&World) -> bool) {
+        while !self.with(|world| holds(world)) {
+            tokio::time::sleep(Duration::from_secs(5)).await;
+        }
     }
 
     /// How long a message takes.
@@ -126,38 +142,29 @@ impl Sim {
     }
 }
 
-impl Application {
-    fn new(number: usize) -> Self {
-        let cores = fastrand::u32(1..3);
-        let conf = [
-            ("spark.dynamicAllocation.enabled", "true".to_owned()),
-            ("spark.dynamicAllocation.executorIdleTimeout", fastrand::u8(0..8).to_string()),
-            ("spark.dynamicAllocation.shuffleTracking.timeout", "3s".to_owned()),
-            ("spark.dynamicAllocation.initialExecutors", fastrand::u8(0..3).to_string()),
-            ("spark.apportion.policy", ["spark", "adaptive"][fastrand::usize(..2)].to_owned()),
-            ("spark.executor.cores", cores.to_string()),
-        ];
-        let mut driver = Driver::default();
-        driver.shapes.insert(ProfileId::DEFAULT, Shape { cores: Cores::whole(cores), ..Shape::default() });
-        driver.registration = Registration {
-            spark_id: number.to_string(),
-            tenant: ["a", "b"][fastrand::usize(..2)].to_owned(),
-            mode: if fastrand::u8(..3) == 0 { Mode::Attached } else { Mode::Managed },
-            conf: conf.into_iter().collect(),
-            resume_key: number.to_string(),
-            warm_pools: vec![0],
-            ..Registration::default()
-        };
-        let job = |shuffle| {
-            let work = tasks(fastrand::u32(1..10), fastrand::u64(1..6));
-            (START + millis(0..55_000), if fastrand::bool() { work.writing(shuffle) } else { work })
-        };
-        Self { driver, jobs: (0..fastrand::u32(1..4)).map(job).collect(), ..Self::default() }
-    }
-
-    fn is_managed(&self) -> bool {
-        self.driver.registration.mode == Mode::Managed
-    }
+fn tenants(applications: &[Application], grace_period: Millis) -> Tenants {
+    let executors = |count: u64| Amounts::from([("executors", count)]);
+    let max_executors = fastrand::u64(2..7);
+    let of_b = fastrand::u64(0..3);
+    let of_c = fastrand::u64(0..2).min(max_executors - of_b);
+    // The guarantees count executors, so the cores must be enough for all of them and their tenants' drivers.
+    let drivers = applications.iter().filter(|app| app.is_in_cluster_mode && app.tenant() != "a").count();
+    let max_cores = fastrand::u64(4..10).max(2 * (of_b + of_c) + drivers as u64);
+    let cluster = TenantSpec {
+        max: [("executors", max_executors), ("cores", max_cores)].into(),
+        grace_period: Some(grace_period),
+        ..TenantSpec::default()
+    };
+    let tenants = vec![
+        TenantSpec {
+            max: executors(fastrand::u64(1..7)),
+            max_applications: pick(&[None, None, None, Some(1)]),
+            ..TenantSpec::named("a")
+        },
+        TenantSpec { guaranteed: executors(of_b), ..TenantSpec::named("b") },
+        TenantSpec { guaranteed: executors(of_c), ..TenantSpec::named("c") },
+    ];
+    Tenants::new(cluster, tenants).unwrap()
 }
 
 impl World {
@@ -165,7 +172,7 @@ impl World {
         self.clock.now()
     }
 
-    fn calm_since(&self) -> Time {
+    pub fn calm_since(&self) -> Time {
         START + Millis::from_secs(FAULTS_LAST.as_secs())
     }
 
@@ -176,30 +183,42 @@ impl World {
 
     pub fn fault(&mut self, name: &'static str, chance: f64) -> bool {
         let strikes = self.now() < self.calm_since() && fastrand::f64() < chance * self.fault_rate;
-        strikes.then(|| self.note(name)).is_some()
+        if strikes {
+            self.note(name);
+            self.disturbed_until = self.now() + AFTERMATH;
+        }
+        strikes
     }
 
     pub fn latency(&mut self) -> Millis {
         if self.fault("delay", 0.01) { millis(100..3000) } else { millis(1..20) }
     }
 
-    pub fn a_guarantee_may_be_overdue(&self) -> bool {
-        let owner = self.tenants.get("b").unwrap();
-        owner.spec.guaranteed.get("executors") > Some(0) && self.now() >= START + owner.grace_period
-    }
-
     pub fn is_over(&self) -> bool {
-        self.applications.iter().all(|app| app.has_exited)
+        self.applications.iter().all(Application::has_exited)
             && self.containers.is_empty()
             && self.warm.waiting.len() == self.warm.pool.count as usize
             && self.tables.stored.recovered.applications.is_empty()
+    }
+
+    /// The seed's set-up, for whoever reads its log.
+    pub fn describe(&self) -> String {
+        let mut lines = vec![format!("grace period {}, fault rate {}", self.grace_period, self.fault_rate)];
+        for TenantSpec { name, max, guaranteed, .. } in self.tenants.iter().map(|tenant| &tenant.spec) {
+            lines.push(format!("tenant {name:?}: max {max:?}, guaranteed {guaranteed:?}"));
+        }
+        for (number, app) in self.applications.iter().enumerate() {
+            let (tenant, mode, conf) = (app.tenant(), app.mode(), &app.driver.registration.conf);
+            lines.push(format!("driver {number}: {tenant}, {mode:?}, {:?}, {conf:?}", app.conduct));
+        }
+        lines.join("\n")
     }
 
     pub fn leftovers(&self) -> String {
         let running = self
             .applications
             .iter()
-            .filter(|app| !app.has_exited)
+            .filter(|app| !app.has_exited())
             .map(|app| (&app.driver.registration, &app.driver.grant));
         format!(
             "drivers {:?}\ncontainers {:?}\n{:?}",
@@ -243,11 +262,8 @@ impl World {
         let now = self.now();
         self.warm.waiting.entry(name).and_modify(|waiting| waiting.0 = waiting.0.min(now + millis(1..3000)));
         let Some(id) = self.named(name) else { return };
+        self.check_kill(self.containers[&id].owner, id.executor);
         let container = self.containers.get_mut(&id).unwrap();
-        let app = &self.applications[container.owner];
-        let is_given_up =
-            app.driver.executors.get(&id.executor).is_none_or(|executor| executor.status == Status::Released);
-        assert!(is_given_up || app.has_exited, "{id:?} is stopped, and its driver has not given it up");
         container.registers_at = Time::NEVER;
         container.exits.get_or_insert((now + millis(1..3000), ExitCause::Evicted));
     }
@@ -257,7 +273,7 @@ impl World {
             .containers
             .values()
             .flat_map(|c| [c.registers_at, c.exits.map_or(Time::NEVER, |exit| exit.0)]);
-        let drivers = self.applications.iter().filter(|app| app.has_started && !app.has_exited);
+        let drivers = self.applications.iter().filter(|app| app.phase == Phase::Running);
         let drivers =
             drivers.flat_map(|app| app.jobs.iter().map(|job| job.0).chain([app.driver.next_task_end()]));
         let warm = self.warm.waiting.values().map(|waiting| waiting.0);
@@ -269,7 +285,7 @@ impl World {
         self.end_containers();
         self.register_executors();
         (0..self.applications.len()).for_each(|number| self.run_driver(number));
-        self.check_caps();
+        self.check_invariants();
     }
 
     fn end_containers(&mut self) {
@@ -282,9 +298,8 @@ impl World {
             let lost_work = std::mem::take(&mut driver.lost_work);
             let cause = exits.unwrap().1;
             // The simulation's own evictions have this cause.
-            let is_excused = cause == ExitCause::Vanished
-                || self.applications[owner].has_exited
-                || self.applications[owner].may_lose_work;
+            let app = &self.applications[owner];
+            let is_excused = cause == ExitCause::Vanished || app.has_exited() || app.killed.contains(&id.executor);
             assert!(!lost_work || is_excused, "releasing {id:?} lost work");
             let cause = if cause == ExitCause::Vanished { ExitCause::Evicted } else { cause };
             if self.applications[owner].is_managed() {
@@ -305,101 +320,87 @@ impl World {
             let may_register = !app.is_managed()
                 || (app.driver.grant.starting.contains(&id.executor)
                     && !app.driver.decided.contains(&id.executor));
-            if may_register && !app.has_exited {
+            if may_register && !app.has_exited() {
                 assert!(container.stray_since.is_none(), "{id:?} is put to work, and is charged to nobody");
                 app.driver.register(id.executor, ProfileId::DEFAULT);
                 container.exits = is_evicted_later.then(|| (now + millis(1..20_000), ExitCause::Vanished));
             } else if container.stray_since.is_none() {
-                container.exits = Some((now + millis(1..1000), ExitCause::Failed));
+                container.exits.get_or_insert((now + millis(1..1000), ExitCause::Failed));
             }
         }
+    }
+
+    /// A driver that misbehaves stays for as long as it could hurt another: until the others have finished, or until a
+    /// guarantee that it starved would have been found out.
+    fn may_bad_drivers_leave(&self) -> bool {
+        self.now() > self.calm_since() + AFTERMATH + self.grace_period + SLACK + Millis::from_secs(20)
+            || self.applications.iter().all(|app| app.conduct != Conduct::Honest || app.has_exited())
     }
 
     fn run_driver(&mut self, number: usize) {
-        let (now, app) = (self.now(), &mut self.applications[number]);
-        if !app.has_started || app.has_exited {
+        let app = &self.applications[number];
+        let is_bad = app.conduct != Conduct::Honest;
+        let is_dismissed = is_bad && self.may_bad_drivers_leave();
+        if app.phase != Phase::Running {
+            if is_dismissed && !app.has_exited() {
+                self.exit(number);
+            }
             return;
         }
+        let (now, app) = (self.now(), &mut self.applications[number]);
         app.jobs.extract_if(.., |job| job.0 <= now).for_each(|(_, work)| app.driver.submit(work));
         app.driver.schedule(now);
-        let is_done = app.jobs.is_empty() && app.driver.is_done();
+        if app.mode() == Mode::Observe {
+            app.release_unneeded_executors();
+        }
+        let is_done = if is_bad { is_dismissed } else { app.jobs.is_empty() && app.driver.is_done() };
         let exiting = std::mem::take(&mut app.driver.exiting);
-        let has_exited = is_done || self.fault("driver's death", 0.0005);
-        self.applications[number].has_exited = has_exited;
-
-        let is_attached = !self.applications[number].is_managed();
         for (id, container) in self.containers.iter_mut().filter(|(_, c)| c.owner == number) {
-            // An attached application's goodbye frees its room, so its own cluster manager must have done so first.
-            if has_exited && is_attached {
-                container.exits = Some((now, ExitCause::Completed));
-            } else if has_exited || exiting.contains(&id.executor) {
+            if exiting.contains(&id.executor) {
                 container.exits.get_or_insert((now + millis(1..1500), ExitCause::Completed));
             }
         }
-        if has_exited {
-            self.end_containers();
-        } else if is_attached {
+
+        self.send_events(number);
+        if is_done {
+            self.say_goodbye(number);
+            self.exit(number);
+        } else if self.fault("driver's death", 0.0005) {
+            self.applications[number].uplink = None;
+            self.exit(number);
+        } else {
             self.top_up(number);
         }
-        self.send_events(number, is_done);
-        self.check_wait_has_a_reason(number);
     }
 
-    /// An attached application's cluster manager starts what it lacks of its total.
-    fn top_up(&mut self, number: usize) {
-        let driver = &self.applications[number].driver;
-        let is_staying = |id: &ContainerId| {
-            driver.executors.get(&id.executor).is_none_or(|executor| executor.status == Status::Active)
-        };
-        let has = self.containers.iter().filter(|(id, c)| c.owner == number && is_staying(id)).count();
-        for _ in has..driver.granted(ProfileId::DEFAULT) as usize {
-            self.applications[number].attached += 1;
-            let executor = ExecutorId(self.applications[number].attached);
-            self.create(ContainerId { app: AppId(1000 + number as u64), executor }, number);
-        }
-    }
-
-    fn check_wait_has_a_reason(&mut self, number: usize) {
-        let (now, calm_since, app) = (self.now(), self.calm_since(), &mut self.applications[number]);
-        let has_nothing = !app.driver.is_done()
-            && app.driver.executors.is_empty()
-            && app.driver.granted(ProfileId::DEFAULT) == 0;
-        let since = app.unexplained_since.unwrap_or(now);
-        app.unexplained_since = (has_nothing && app.driver.grant.wait.is_none()).then_some(since);
-        assert!(
-            app.unexplained_since.is_none() || now - since.max(calm_since) < GRACE,
-            "driver {number} waits, and is not told why"
-        );
-    }
-
-    fn check_caps(&self) {
-        for spec in self.tenants.iter().map(|tenant| &tenant.spec) {
-            let drivers = self
-                .containers
-                .values()
-                .filter(|c| c.stray_since.is_none())
-                .map(|c| &self.applications[c.owner].driver);
-            let drivers = drivers.filter(|driver| driver.registration.tenant.starts_with(&spec.name));
-            let warm = if spec.name.is_empty() { self.warm.charged() } else { 0 };
-            let (executors, cores) = drivers.fold((warm, warm), |sum, driver| {
-                (sum.0 + 1, sum.1 + u64::from(driver.shapes[&ProfileId::DEFAULT].cores.rounded_up()))
-            });
-            for (resource, used) in [("executors", executors), ("cores", cores)] {
-                assert!(
-                    spec.max.get(resource).is_none_or(|max| used <= max),
-                    "{:?} has {used} {resource}: {:?}",
-                    spec.name,
-                    self.containers.keys()
-                );
+    /// The driver's process ends, and its executors follow within 3 s.
+    pub fn exit(&mut self, number: usize) {
+        self.applications[number].phase = Phase::Exited;
+        let now = self.now();
+        for container in self.containers.values_mut().filter(|container| container.owner == number) {
+            let at = now + millis(1..3000);
+            if container.exits.is_none_or(|(planned, _)| planned > at) {
+                container.exits = Some((at, ExitCause::Completed));
             }
         }
-        for (id, since) in
-            self.containers.iter().filter_map(|(id, container)| Some((id, container.stray_since?)))
-        {
-            assert!(
-                self.now() - since.max(self.calm_since()) < GRACE,
-                "{id:?} is charged to nobody, and is not removed"
-            );
+    }
+
+    /// An application's own cluster manager starts what it lacks of its target.
+    fn top_up(&mut self, number: usize) {
+        let app = &self.applications[number];
+        let is_staying = |id: &ContainerId| {
+            let executor = app.driver.executors.get(&id.executor);
+            executor.is_none_or(|executor| executor.status == Status::Active) && !app.hidden.contains(&id.executor)
+        };
+        let has = self.containers.iter().filter(|(id, c)| c.owner == number && is_staying(id)).count();
+        for count in has as u32..app.own_target() {
+            let app = &mut self.applications[number];
+            app.own_launches += 1;
+            let id = ContainerId { app: AppId(1000 + number as u64), executor: ExecutorId(app.own_launches) };
+            if app.mode() == Mode::Attached && count >= app.granted() {
+                self.note("ungranted executor");
+            }
+            self.create(id, number);
         }
     }
 }
