@@ -87,7 +87,10 @@ impl Application {
             ("spark.dynamicAllocation.maxExecutors", max_executors.to_string()),
             ("spark.apportion.policy", if application.is_adaptive { "adaptive" } else { "spark" }.to_owned()),
             ("spark.executor.cores", cores.to_string()),
-            ("spark.submit.deployMode", if application.is_in_cluster_mode { "cluster" } else { "client" }.to_owned()),
+            (
+                "spark.submit.deployMode",
+                if application.is_in_cluster_mode { "cluster" } else { "client" }.to_owned(),
+            ),
         ];
         let driver = &mut application.driver;
         driver.shapes.insert(ProfileId::DEFAULT, Shape { cores: Cores::whole(cores), ..Shape::default() });
@@ -167,7 +170,11 @@ impl Application {
             kinds.push("observed application");
         }
         if self.is_in_cluster_mode {
-            kinds.push(if self.uses_queue { "queued cluster-mode driver" } else { "unqueued cluster-mode driver" });
+            kinds.push(if self.uses_queue {
+                "queued cluster-mode driver"
+            } else {
+                "unqueued cluster-mode driver"
+            });
         }
         kinds
     }

@@ -65,10 +65,9 @@ impl Adapter for Cluster {
 
     async fn assign_warm(&self, warm: ContainerId, spec: &ContainerSpec) -> anyhow::Result<()> {
         let (id, owner) = (spec.launch.container, spec.template.spark_id.parse().unwrap());
-        self.sim
-            .with(|world| assert!(world.tables.has_intent(id), "{id:?} is handed over, and is not stored"));
+        self.sim.with(|world| assert!(world.tables.has_intent(id), "{id:?} is assigned, and is not stored"));
         anyhow::ensure!(
-            self.call("unknown hand-over", move |world| world.assign_warm(warm, id, owner)).await?,
+            self.call("unknown warm assignment", move |world| world.assign_warm(warm, id, owner)).await?,
             "it has ended"
         );
         Ok(())

@@ -1,6 +1,6 @@
 //! The ways in which a driver misbehaves.
 
-use apportion::coordinator::Report;
+use apportion::protocol::Report;
 use apportion_engine::model::{Event, ExecutorState, Snapshot, Status};
 use apportion_engine::output::{Release, ReleaseMode};
 use apportion_engine::{ExecutorId, Millis, Mode, ProfileId, Time};
@@ -46,7 +46,9 @@ impl Conduct {
     pub fn pick_mode(self) -> Mode {
         use Mode::{Attached, Managed, Observe};
         match self {
-            Self::Honest | Self::Inventing => pick(&[Managed, Managed, Managed, Managed, Attached, Attached, Attached, Observe]),
+            Self::Honest | Self::Inventing => {
+                pick(&[Managed, Managed, Managed, Managed, Attached, Attached, Attached, Observe])
+            }
             _ => pick(&[Managed, Attached]),
         }
     }
@@ -83,7 +85,11 @@ impl World {
                 return None;
             }
             (Conduct::Inventing, Report::Snapshot(snapshot)) => {
-                let invent = |id| ExecutorState { id: ExecutorId(id), profile: ProfileId::DEFAULT, status: Status::Active };
+                let invent = |id| ExecutorState {
+                    id: ExecutorId(id),
+                    profile: ProfileId::DEFAULT,
+                    status: Status::Active,
+                };
                 snapshot.executors.extend((9000..9010).map(invent));
                 self.note("invented executors");
             }

@@ -66,7 +66,7 @@ async fn serve(sim: &Sim, number: usize) -> Infallible {
             let options = Options {
                 orphan_timeout: Millis::from_secs(150),
                 settle_time: Millis::from_secs(5),
-start_timeout: Millis::from_secs(200),
+                start_timeout: Millis::from_secs(200),
                 warm: vec![sim.with(|world| world.warm.pool.clone())],
                 ..Options::default()
             };

@@ -94,7 +94,9 @@ impl World {
     }
 
     fn is_a_guarantee_overdue(&self) -> bool {
-        self.guarantees.iter().any(|guarantee| guarantee.overdue_at.is_some_and(|at| self.now() <= at + DELAY))
+        self.guarantees
+            .iter()
+            .any(|guarantee| guarantee.overdue_at.is_some_and(|at| self.now() <= at + DELAY))
     }
 
     fn follow_application(&mut self, number: usize) {
@@ -112,7 +114,8 @@ impl World {
 
     /// Whether all that the application really has is within what the caps admitted.
     fn is_admitted(app: &Application) -> bool {
-        let follows_grants = matches!(app.conduct, Conduct::Honest | Conduct::Slow(_) | Conduct::NeverAcknowledges);
+        let follows_grants =
+            matches!(app.conduct, Conduct::Honest | Conduct::Slow(_) | Conduct::NeverAcknowledges);
         app.is_managed() || (app.mode() == Mode::Attached && follows_grants && !app.may_overshoot)
     }
 
@@ -124,7 +127,8 @@ impl World {
                 if !Self::is_admitted(app) || !app.tenant().starts_with(&spec.name) {
                     continue;
                 }
-                let charged = self.containers.values().filter(|c| c.owner == number && c.stray_since.is_none());
+                let charged =
+                    self.containers.values().filter(|c| c.owner == number && c.stray_since.is_none());
                 let count = charged.count() as u64;
                 executors += count;
                 cores += count * u64::from(app.executor_cores());
@@ -171,7 +175,9 @@ impl World {
         let stored = &self.tables.stored.recovered.applications;
         match app.phase {
             Phase::NotSubmitted => 0,
-            Phase::Exited if stored.iter().all(|it| it.registration.spark_id != app.driver.registration.spark_id) => {
+            Phase::Exited
+                if stored.iter().all(|it| it.registration.spark_id != app.driver.registration.spark_id) =>
+            {
                 self.containers_of(number)
             }
             Phase::Running if app.driver.grant.wait.is_none() => {
@@ -202,7 +208,8 @@ impl World {
     fn check_guarantee_is_met(&mut self, number: usize) {
         let (now, has, owed) = (self.now(), self.containers_of(number), self.owed(number));
         let owed_since = &mut self.applications[number].owed_since;
-        let is_met_late = owed_since.iter().any(|(&nth, &since)| nth <= has && now - since > self.grace_period);
+        let is_met_late =
+            owed_since.iter().any(|(&nth, &since)| nth <= has && now - since > self.grace_period);
         owed_since.retain(|&nth, _| has < nth && nth <= owed);
         for nth in has + 1..=owed {
             let since = (*owed_since.entry(nth).or_insert(now)).max(self.disturbed_until);
@@ -241,7 +248,9 @@ impl World {
             return;
         }
         let leaving = app.preempted.iter().filter(|id| app.driver.executors.contains_key(id)).count() as u32;
-        let others = self.applications_of(app.tenant()).filter(|(n, it)| *n != number && it.phase != Phase::NotSubmitted);
+        let others = self
+            .applications_of(app.tenant())
+            .filter(|(n, it)| *n != number && it.phase != Phase::NotSubmitted);
         let most = app.peak + others.map(|(_, other)| other.max_executors.max(other.peak)).sum::<u32>();
         assert!(
             most >= self.guaranteed(app.tenant()) + leaving,

@@ -3,24 +3,26 @@
 //! The lease, the coordinator's task and the layers around the adapter are the production code. The database, the
 //! cluster manager, the network and the drivers are simulated, and the invariants are checked on what they see.
 //!
-//! APPORTION_TEST_SEEDS=FIRST..END picks the seeds, and RUST_LOG=debug logs every step of each.
+//! APPORTION_TEST_SEEDS=FIRST..END picks the seeds, and RUST_LOG=debug logs every step of each. Only odd seeds have drivers
+//! that misbehave.
 
 mod application;
 mod cluster;
 mod conduct;
-mod invariants;
-mod queue;
 mod coordinator;
 mod database;
+mod invariants;
 mod network;
+mod queue;
 mod warm;
 mod world;
 
-use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use futures_util::future::{join_all, join3};
+use rayon::prelude::*;
 use tokio::time::{sleep, timeout};
 use world::{FAULTS_LAST, Sim};
 
@@ -28,7 +30,33 @@ use world::{FAULTS_LAST, Sim};
 const RECOVERY: Duration = Duration::from_secs(3600);
 
 /// A run in which one of these never happens has not tested it.
-const MUST_HAPPEN: &[&str] = &["crash","freeze","lapse","hidden commit","unknown launch","lost events","repeated events","cut","migration","hand-over","unknown hand-over","observed application","queued cluster-mode driver","unqueued cluster-mode driver","admitted ticket","ticket with no driver","slow report","withheld report","declined release","invented executors","hidden executor","unacknowledged grant","ungranted executor","kill","guarantee met after its grace period"];
+const MUST_HAPPEN: &[&str] = &[
+    "crash",
+    "freeze",
+    "lapse",
+    "hidden commit",
+    "unknown launch",
+    "lost events",
+    "repeated events",
+    "cut",
+    "migration",
+    "warm assignment",
+    "unknown warm assignment",
+    "observed application",
+    "queued cluster-mode driver",
+    "unqueued cluster-mode driver",
+    "admitted ticket",
+    "ticket with no driver",
+    "slow report",
+    "withheld report",
+    "declined release",
+    "invented executors",
+    "hidden executor",
+    "unacknowledged grant",
+    "ungranted executor",
+    "kill",
+    "guarantee met after its grace period",
+];
 
 /// Returns how often each thing happened.
 fn run(seed: u64) -> BTreeMap<&'static str, u64> {
@@ -36,7 +64,7 @@ fn run(seed: u64) -> BTreeMap<&'static str, u64> {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     runtime.block_on(async {
-        let sim = Sim::new();
+        let sim = Sim::new(seed % 2 == 1);
         tracing::debug!("{}", sim.with(|world| world.describe()));
         let (coordinators, drivers) = sim.with(|world| (world.leaders.len(), world.applications.len()));
         let everything = join3(
@@ -67,25 +95,23 @@ fn the_invariants_hold_under_faults() {
     let seeds = std::env::var("APPORTION_TEST_SEEDS").unwrap_or("0..300".to_owned());
     let [first, end] =
         <[&str; 2]>::from(seeds.split_once("..").unwrap()).map(|seed| seed.parse::<u64>().unwrap());
-    let (next, total) = (AtomicU64::new(first), std::sync::Mutex::new(BTreeMap::<_, u64>::new()));
-    let work = || {
-        for seed in
-            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&seed| seed < end)
-        {
-            let Ok(tally) = std::panic::catch_unwind(|| run(seed)) else {
-                panic!("replay it with APPORTION_TEST_SEEDS={seed}..{}", seed + 1);
-            };
-            tally
-                .into_iter()
-                .for_each(|(what, times)| *total.lock().unwrap().entry(what).or_default() += times);
+    let (total, failed) = (Mutex::new(BTreeMap::<_, u64>::new()), Mutex::new(BTreeSet::new()));
+    (first..end).into_par_iter().for_each(|seed| match std::panic::catch_unwind(|| run(seed)) {
+        Ok(tally) => {
+            let mut total = total.lock().unwrap();
+            for (what, times) in tally {
+                *total.entry(what).or_default() += times;
+            }
         }
-    };
-    std::thread::scope(|scope| {
-        (0..std::thread::available_parallelism().unwrap().get()).for_each(|_| drop(scope.spawn(work)))
+        Err(_) => {
+            eprintln!("replay it with APPORTION_TEST_SEEDS={seed}..{}", seed + 1);
+            failed.lock().unwrap().insert(seed);
+        }
     });
 
-    let total = total.into_inner().unwrap();
+    let (total, failed) = (total.into_inner().unwrap(), failed.into_inner().unwrap());
     println!("{total:#?}");
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
     if end - first >= 300 {
         let missing: Vec<_> = MUST_HAPPEN.iter().filter(|what| !total.contains_key(*what)).collect();
         assert!(missing.is_empty(), "these never happened: {missing:?}");

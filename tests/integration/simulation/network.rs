@@ -65,7 +65,10 @@ impl World {
 
     /// Only a driver that misbehaves may be ended or refused.
     fn turn_away(&mut self, number: usize, reason: &dyn std::fmt::Display) {
-        assert!(self.applications[number].conduct != Conduct::Honest, "driver {number} is turned away: {reason}");
+        assert!(
+            self.applications[number].conduct != Conduct::Honest,
+            "driver {number} is turned away: {reason}"
+        );
         self.applications[number].uplink = None;
         self.exit(number);
     }
@@ -140,7 +143,8 @@ async fn converse(sim: &Sim, number: usize, leader: Handle) -> Option<()> {
         (app.driver.registration.clone(), if app.phase == Phase::Running { Arrival::Returning } else { new })
     });
     let template = Template { spark_id: registration.spark_id.clone(), ..Template::default() };
-    let answer = timeout(HELLO_TIMEOUT, leader.hello(registration, arrival, Some(template))).await.ok()?.ok()?;
+    let answer =
+        timeout(HELLO_TIMEOUT, leader.hello(registration, arrival, Some(template))).await.ok()?.ok()?;
     let (connection, mut downlink) =
         answer.inspect_err(|refusal| sim.step(|world| world.turn_away(number, refusal))).ok()?;
 
@@ -161,13 +165,15 @@ async fn converse(sim: &Sim, number: usize, leader: Handle) -> Option<()> {
     };
     let speak = async {
         while let Some((due, report)) = outgoing.recv().await.filter(|_| !sim.fault("cut", 0.01)) {
-sim.with(|world| world.clock).sleep_until(Some(due)).await;
+            sim.with(|world| world.clock).sleep_until(Some(due)).await;
             sim.latency().await;
             tracing::debug!(number, ?report);
             let _ = leader.send(Input::Report(connection, report, None)).await;
         }
     };
-    let died = sim.until(|world| world.applications[number].has_exited() && world.applications[number].uplink.is_none());
+    let died = sim.until(|world| {
+        world.applications[number].has_exited() && world.applications[number].uplink.is_none()
+    });
     tokio::select! { biased; () = hear => {}, () = speak => {}, () = died => {} }
     sim.with(|world| world.applications[number].uplink = None);
 

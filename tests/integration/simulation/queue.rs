@@ -1,7 +1,8 @@
 //! `apportion submit`, which waits in the admission queue before it starts a driver.
 
 use apportion::cluster::Template;
-use apportion::coordinator::{Handle, Input, Report};
+use apportion::coordinator::{Handle, Input};
+use apportion::protocol::Report;
 use apportion_engine::output::Message;
 use apportion_engine::{Arrival, Registration};
 use tokio::time::{sleep, timeout};
@@ -33,7 +34,8 @@ async fn hold_ticket(sim: &Sim, number: usize, key: String, leader: Handle) -> O
     let registration = Registration { resume_key: key.clone(), ..registration };
     let hello = leader.hello(registration, Arrival::Queue, Some(Template::default()));
     let answer = timeout(HELLO_TIMEOUT, hello).await.ok()?.ok()?;
-    let (connection, mut downlink) = answer.unwrap_or_else(|refusal| panic!("ticket {number} is refused: {refusal}"));
+    let (connection, mut downlink) =
+        answer.unwrap_or_else(|refusal| panic!("ticket {number} is refused: {refusal}"));
 
     let is_admitted = async {
         while let Some(message) = downlink.recv().await.filter(|_| !sim.fault("cut", 0.02)) {

@@ -55,7 +55,7 @@ impl World {
             );
             self.warm.names.insert(id, name);
             self.create(id, owner);
-            self.note("hand-over");
+            self.note("warm assignment");
         }
         self.named(name).inspect(|&found| assert_eq!(found, id)).is_some()
     }

@@ -12,9 +12,9 @@ use apportion_engine::reasons::{ContainerEvent, Exit, ExitCause};
 use apportion_engine::*;
 use tokio::sync::{Notify, mpsc};
 
-use super::database::Tables;
 use super::application::{Application, Phase};
 use super::conduct::Conduct;
+use super::database::Tables;
 use super::invariants::{Guarantee, SLACK};
 use super::warm::Warm;
 
@@ -63,9 +63,8 @@ pub struct World {
 pub struct Sim(Arc<(Mutex<World>, Notify)>);
 
 impl Sim {
-    pub fn new() -> Self {
+    pub fn new(has_bad_drivers: bool) -> Self {
         let grace_period = if fastrand::u8(..3) == 0 { Millis::from_secs(120) } else { millis(2000..20_000) };
-        let has_bad_drivers = fastrand::bool();
         let application = |number| {
             // Tenant b always behaves, so that most seeds have a guarantee to check.
             let tenant = pick(&["a", "a", "b", "b", "c"]);
@@ -91,7 +90,7 @@ impl Sim {
             applications,
             tally: BTreeMap::new(),
             disturbed_until: Time(0),
-fault_rate: pick(&[0.0, 0.2, 1.0, 3.0]),
+            fault_rate: pick(&[0.0, 0.2, 1.0, 3.0]),
         };
         Self(Arc::new((Mutex::new(world), Notify::new())))
     }
@@ -299,7 +298,8 @@ impl World {
             let cause = exits.unwrap().1;
             // The simulation's own evictions have this cause.
             let app = &self.applications[owner];
-            let is_excused = cause == ExitCause::Vanished || app.has_exited() || app.killed.contains(&id.executor);
+            let is_excused =
+                cause == ExitCause::Vanished || app.has_exited() || app.killed.contains(&id.executor);
             assert!(!lost_work || is_excused, "releasing {id:?} lost work");
             let cause = if cause == ExitCause::Vanished { ExitCause::Evicted } else { cause };
             if self.applications[owner].is_managed() {
@@ -390,7 +390,8 @@ impl World {
         let app = &self.applications[number];
         let is_staying = |id: &ContainerId| {
             let executor = app.driver.executors.get(&id.executor);
-            executor.is_none_or(|executor| executor.status == Status::Active) && !app.hidden.contains(&id.executor)
+            executor.is_none_or(|executor| executor.status == Status::Active)
+                && !app.hidden.contains(&id.executor)
         };
         let has = self.containers.iter().filter(|(id, c)| c.owner == number && is_staying(id)).count();
         for count in has as u32..app.own_target() {
