@@ -144,7 +144,7 @@ impl Sim {
 fn tenants(applications: &[Application], grace_period: Millis) -> Tenants {
     let executors = |count: u64| Amounts::from([("executors", count)]);
     let max_executors = fastrand::u64(2..7);
-    let of_b = fastrand::u64(0..3);
+    let of_b = pick(&[0, 1, 2, 2, 3]).min(max_executors);
     let of_c = fastrand::u64(0..2).min(max_executors - of_b);
     // The guarantees count executors, so the cores must be enough for all of them and their tenants' drivers.
     let drivers = applications.iter().filter(|app| app.is_in_cluster_mode && app.tenant() != "a").count();
