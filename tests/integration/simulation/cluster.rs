@@ -42,6 +42,21 @@ impl Cluster {
     }
 }
 
+impl World {
+    /// A late launch is charged to nobody from when its write-off is stored.
+    pub fn find_strays(&mut self) {
+        let now = self.now();
+        for id in self.late_launches.extract_if(.., |id| !self.tables.has_intent(*id)) {
+            if let Some(container) = self.containers.get_mut(&id) {
+                container.stray_since.get_or_insert(now);
+            }
+            if let Some((_, is_charged)) = self.warm.waiting.get_mut(&id) {
+                *is_charged = false;
+            }
+        }
+    }
+}
+
 #[async_trait]
 impl Adapter for Cluster {
     async fn launch(&self, spec: &ContainerSpec) -> Result<(), AdapterError> {
@@ -50,7 +65,11 @@ impl Adapter for Cluster {
             assert_eq!(world.tables.heartbeat.epoch, self.epoch, "a deposed leader launches {id:?}");
             assert!(world.tables.has_intent(id), "{id:?} is launched, and is not stored");
         });
+        let epoch = self.epoch;
         let launch = move |world: &mut World| {
+            if world.tables.heartbeat.epoch != epoch && !world.managed_containers().any(|name| name == id) {
+                world.late_launches.push(id);
+            }
             if !world.managed_containers().any(|name| name == id) && world.fault("refusal", 0.03) {
                 return Err(LaunchError::Refused("quota".to_owned()).into());
             }

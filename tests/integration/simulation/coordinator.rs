@@ -67,6 +67,7 @@ async fn serve(sim: &Sim, number: usize) -> Infallible {
                 orphan_timeout: Millis::from_secs(150),
                 settle_time: Millis::from_secs(5),
                 start_timeout: Millis::from_secs(200),
+                absence_timeout: sim.with(|world| world.absence_timeout),
                 warm: vec![sim.with(|world| world.warm.pool.clone())],
                 ..Options::default()
             };

@@ -232,8 +232,9 @@ impl World {
                 ReleaseMode::Resume => drop(app.preempted.remove(&executor)),
                 mode => {
                     app.asked_at.entry(executor).or_insert(now);
-                    // The adaptive policy also cordons executors of its own accord.
-                    if mode == ReleaseMode::Cordon && !app.is_adaptive {
+                    // The adaptive policy also cordons executors of its own accord, and an application with no
+                    // task loses nothing.
+                    if mode == ReleaseMode::Cordon && !app.is_adaptive && app.need() > 0 {
                         self.check_preemption(number, executor);
                     }
                 }

@@ -49,6 +49,8 @@ pub struct World {
     pub leaders: Vec<Option<Handle>>,
     pub frozen_until: Vec<Time>,
     pub containers: BTreeMap<ContainerId, Container>,
+    /// Containers that a deposed leader's call made, which its successor may already have found to be missing.
+    pub late_launches: Vec<ContainerId>,
     pub warm: Warm,
     pub watches: Vec<mpsc::UnboundedSender<(ContainerId, ContainerEvent)>>,
     pub applications: Vec<Application>,
@@ -85,6 +87,7 @@ impl Sim {
             leaders: vec![None; coordinators],
             frozen_until: vec![START; coordinators],
             containers: BTreeMap::new(),
+            late_launches: Vec::new(),
             warm: Warm::new(),
             watches: Vec::new(),
             applications,
@@ -280,6 +283,7 @@ impl World {
     }
 
     fn advance(&mut self) {
+        self.find_strays();
         self.end_warm();
         self.end_containers();
         self.register_executors();
