@@ -245,6 +245,11 @@ impl Resources {
         self.guaranteed_dimensions(guarantee).map(kept).reduce(|any, one| any || one).unwrap_or(true)
     }
 
+    /// Whether a tenant that holds `held` has more than its guarantee of a resource that `self` takes.
+    pub fn is_partly_beyond(self, guarantee: Self, held: Self) -> bool {
+        self.guaranteed_dimensions(guarantee).any(|at| held.0[at] > guarantee.0[at])
+    }
+
     /// The part of `self` that is beyond `guarantee`, in whichever guaranteed resource that is most.
     pub fn fraction_beyond(self, guarantee: Self) -> f64 {
         let beyond = |at: usize| self.0[at].saturating_sub(guarantee.0[at]) as f64 / self.0[at] as f64;

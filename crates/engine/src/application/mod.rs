@@ -2,6 +2,7 @@
 
 mod connection;
 mod drains;
+mod eviction;
 mod explain;
 mod idle;
 mod meter;
@@ -16,6 +17,7 @@ use std::collections::BTreeSet;
 
 pub use connection::SHORT_ABSENCE;
 use connection::{Connection, ConnectionState};
+use eviction::Eviction;
 use meter::{Meter, Metered};
 pub use plan::MAX_EXECUTORS;
 use plan::Plan;
@@ -46,11 +48,8 @@ use crate::status::{ApplicationStatus, ExecutorStatus};
 use crate::supply::{Admission, Driver, DriverView, Fallout, Managed, Supply};
 use crate::tenants::{Enforcement, Tenant};
 use crate::terms::{self, Terms};
-use crate::time::{Millis, Time};
+use crate::time::Time;
 use crate::timeline::{Timeline, TimelineEvent};
-
-/// How long an attached driver has to kill an executor, before that becomes overshoot and its capacity goes to another.
-const KILL_TIMEOUT: Millis = Millis::from_secs(5);
 
 const CHECK_LIMITS_EVERY: usize = 64;
 const COUNT_MEMORY_IN: usize = 4096;
@@ -448,23 +447,9 @@ impl Application {
         has_any
     }
 
-    /// Kills as many of the executors that have been leaving since `cutoff` as are still overshoot.
     pub fn kill_overshoot(&mut self, cx: &mut Context, cutoff: Time) {
-        let mut counts = ByProfile::default();
-        for (profile, _) in self.pools.iter() {
-            let overshoot = self.supply.charge(profile).map_or(0, |charge| charge.overshoot());
-            *counts.get_or_default(profile) =
-                overshoot.saturating_sub(self.model.executors.count(profile).released);
-        }
-        self.kill_cheapest(cx, &mut counts, cutoff);
-    }
-
-    fn kill_cheapest(&mut self, cx: &mut Context, counts: &mut ByProfile<u32>, cutoff: Time) {
-        for (_, id, profile) in self.plan(cx.now).killable(cutoff) {
-            if let Some(count @ 1..) = counts.get_mut(profile) {
-                *count -= 1;
-                self.advance_release(cx, id, Input::Kill);
-            }
+        for id in eviction::of_overshoot(&self.plan(cx.now), cutoff) {
+            self.advance_release(cx, id, Input::Kill);
         }
     }
 
@@ -621,18 +606,18 @@ impl Application {
     /// Stores the last of it. Says whether the adapter has yet to clean up after it.
     pub fn close(&mut self, cx: &mut Context) -> bool {
         self.catch_up(cx);
-        self.record_usage(cx, Time::NEVER);
+        self.record_meters(cx, Time::NEVER);
+        self.recorder.sample_and_store(cx, &plan!(self, cx.now), Time::NEVER);
         self.flush(cx);
         self.supply.close(cx)
     }
 
-    /// Records the meters and the timeline, if they are due by `by`.
-    fn record_usage(&mut self, cx: &mut Context, by: Time) {
+    /// Those that are due by `by`.
+    fn record_meters(&mut self, cx: &mut Context, by: Time) {
         let borrowing = cx.quota.borrowing(cx.now, self.leaf);
         for (profile, pool) in self.pools.iter_mut() {
             pool.meter.record_if_due(cx, Metered { profile, shape: &pool.shape, borrowing }, by);
         }
-        self.recorder.sample_and_store(cx, &plan!(self, cx.now), by);
     }
 
     // Reports.
@@ -702,7 +687,8 @@ impl Consumer for Application {
             }
         }
         cx.events.drain(..).for_each(|event| self.recorder.note(event));
-        self.record_usage(cx, now);
+        self.record_meters(cx, now);
+        self.recorder.sample_and_store(cx, &plan!(self, now), now);
         self.plan(now).usage()
     }
 
@@ -818,6 +804,7 @@ impl Consumer for Application {
         if !self.has_ended() {
             cx.record(Record::Ended(cx.app, reason.clone()));
             self.mailbox.push(Message::Ended(reason));
+            self.record_meters(cx, Time::NEVER);
             self.wind_down(cx);
         }
     }
@@ -925,7 +912,7 @@ impl Consumer for Application {
     }
 
     fn leaving(&self, dimensions: &Dimensions, cutoff: Time) -> Vec<Leaving> {
-        self.plan(cutoff).leaving(dimensions, cutoff)
+        eviction::leaving(&self.plan(cutoff), dimensions, cutoff)
     }
 
     fn has_gang(&self) -> bool {
@@ -933,33 +920,26 @@ impl Consumer for Application {
     }
 
     fn stopping(&self, dimensions: &Dimensions) -> Resources {
-        self.plan(Time::NEVER).stopping(dimensions)
+        eviction::stopping(&self.plan(Time::NEVER), dimensions)
     }
 
     fn force(&mut self, cx: &mut Context, holdings: &[Holding], cutoff: Time) {
-        let mut kills = ByProfile::<u32>::default();
+        let mut grants = ByProfile::<u32>::default();
         for &holding in holdings {
             match holding {
                 Holding::Container(id) => self.advance_release(cx, id, Input::Kill),
-                Holding::Grant(profile) => *kills.get_or_default(profile) += 1,
+                Holding::Grant(profile) => *grants.get_or_default(profile) += 1,
                 Holding::Driver => {
                     self.driver.iter_mut().for_each(|driver| driver.charge_mut().force(cx.now, 1))
                 }
             }
         }
-        for (profile, count) in kills.iter_mut() {
-            let harmless = self.plan(cx.now).leaving_without_a_kill(profile);
-            let registered = self.model.executors.count(profile);
-            // A driver that has not so much as cordoned them in a whole grace period will not kill them either.
-            let has_had_no_time = registered.asked > 0 && cx.now - cutoff < Millis::from_secs(1);
-            let may_yet_go = self.connection.is_connected() && (registered.leaving() > 0 || has_had_no_time);
-            let Some(charge) = self.supply.charge_mut(profile) else { continue };
-            charge.force(if may_yet_go { cx.now + KILL_TIMEOUT } else { cx.now }, *count);
-            *count = charge.forced().saturating_sub(harmless).min(*count);
+        for (profile, &count) in grants.iter() {
+            let Eviction { kills, overshoot_at } =
+                eviction::of_grant(&self.plan(cx.now), cx.options, profile, count, cutoff);
+            self.supply.charge_mut(profile).into_iter().for_each(|charge| charge.force(overshoot_at, count));
+            kills.into_iter().for_each(|(at, id)| self.advance_release(cx, id, Input::KillAt(at)));
         }
-        self.kill_cheapest(cx, &mut kills, cutoff);
-        // An executor that arrived after its part of the grant was preempted has only the rest of that grace period.
-        self.kill_cheapest(cx, &mut kills, cx.now);
     }
 
     fn unadmitted(&self) -> Vec<Unadmitted> {

@@ -2,18 +2,17 @@
 
 use super::connection::{Connection, ConnectionState};
 use super::pool::Pool;
-use super::release::State;
 use super::releases::Releases;
 use crate::by_profile::ByProfile;
 use crate::conf::Migration;
-use crate::consumer::{Holding, Leaving, Start, Unadmitted};
+use crate::consumer::{Holding, Start, Unadmitted};
 use crate::ids::{ExecutorId, ProfileId};
 use crate::model::Model;
 use crate::policy::Policy;
 use crate::quota::{PreemptionClass, QuotaUsage, Reclaimable, Unenforced};
 use crate::reasons::Wait;
-use crate::resources::{Dimensions, Resources};
-use crate::supply::{Admission, Charge, Driver, Holdings, Phase, Supply};
+use crate::resources::Resources;
+use crate::supply::{Admission, Charge, Driver, Holdings, Supply};
 use crate::time::Time;
 use crate::usage::{Activity, ByActivity};
 
@@ -233,7 +232,7 @@ impl Plan<'_> {
     }
 
     /// The charges for all that the coordinator cannot stop, with the size of one.
-    fn charges(&self) -> impl Iterator<Item = (Holding, &Charge, Resources)> {
+    pub fn charges(&self) -> impl Iterator<Item = (Holding, &Charge, Resources)> {
         let driver = self.driver.map(|driver| (Holding::Driver, driver.charge(), driver.size()));
         let grant = |(profile, pool): (_, &Pool)| {
             Some((Holding::Grant(profile), self.supply.charge(profile)?, pool.size))
@@ -258,61 +257,6 @@ impl Plan<'_> {
     pub fn holds_nothing(&self) -> bool {
         self.profiles().all(|profile| self.supply.charged(profile) == 0)
             && self.driver.is_none_or(|driver| driver.charge().held() == 0)
-    }
-
-    pub fn stopping(&self, dimensions: &Dimensions) -> Resources {
-        let containers = self.supply.containers().filter(|(_, container)| container.phase == Phase::Stopping);
-        let containers = containers.map(|(_, container)| dimensions.size_of(&container.shape));
-        let forced = self.charges().map(|(_, charge, size)| size * charge.forced());
-        containers.chain(forced).sum()
-    }
-
-    /// The executors that have been leaving since `cutoff` and that the driver has not let go, each with its running
-    /// tasks, the least busy first.
-    pub fn killable(&self, cutoff: Time) -> Vec<(u32, ExecutorId, ProfileId)> {
-        let open = self.releases.iter().filter(|(_, it)| it.state() != State::Stopping && it.since <= cutoff);
-        let tasks = |id| self.model.executors.get(id).map_or(0, |executor| executor.running);
-        let mut killable: Vec<_> = open.map(|(id, release)| (tasks(id), id, release.profile)).collect();
-        killable.sort_unstable();
-        killable
-    }
-
-    /// Of what is leaving a profile's charge, how much is no executor that could be killed: a part of a lowered grant,
-    /// or one that the driver has let go already.
-    pub fn leaving_without_a_kill(&self, profile: ProfileId) -> u32 {
-        let count = self.model.executors.count(profile);
-        let leaving = self.supply.charge(profile).map_or(0, |charge| charge.leaving() + charge.forced());
-        leaving.saturating_sub(count.asked + count.draining)
-    }
-
-    pub fn leaving(&self, dimensions: &Dimensions, cutoff: Time) -> Vec<Leaving> {
-        let (mut leaving, mut tasks_by_profile) = (Vec::new(), ByProfile::<Vec<u32>>::default());
-        for (tasks, id, profile) in self.killable(cutoff) {
-            match self.supply.container(id) {
-                Some(container) if container.phase == Phase::Stopping => {}
-                Some(container) => {
-                    let size = dimensions.size_of(&container.shape);
-                    leaving.push(Leaving { holding: Holding::Container(id), size, tasks });
-                }
-                None => tasks_by_profile.get_or_default(profile).push(tasks),
-            }
-        }
-        for (holding, charge, size) in self.charges() {
-            let (harmless, busy) = match holding {
-                Holding::Grant(profile) => (
-                    self.leaving_without_a_kill(profile).saturating_sub(charge.forced()),
-                    tasks_by_profile.get(profile).map_or(&[][..], Vec::as_slice),
-                ),
-                _ => (0, &[][..]),
-            };
-            let tasks = std::iter::repeat_n(0, harmless as usize)
-                .chain(busy.iter().copied())
-                .chain(std::iter::repeat(0));
-            let count = charge.leaving_since(cutoff) as usize;
-            leaving.extend(tasks.take(count).map(|tasks| Leaving { holding, size, tasks }));
-        }
-        leaving.sort_by_key(|leaving| leaving.tasks);
-        leaving
     }
 
     /// What the pool's charged executors are doing, and how many of them are avoidable.

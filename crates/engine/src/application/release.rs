@@ -54,6 +54,8 @@ pub enum Input {
     Cancel,
     /// Its grace period is over.
     Kill,
+    /// It will be at this time, which may be now.
+    KillAt(Time),
     /// Its container is being stopped for another reason.
     Dropped,
 }
@@ -78,6 +80,7 @@ pub struct Release {
     unanswered: Option<ReleaseMode>,
     /// When [`Input::TimedOut`] is due.
     timer: Time,
+    kill_at: Time,
     /// A migration has run out of time. There is no second one, and the cordon cannot be lifted any more.
     has_migrated: bool,
 }
@@ -98,6 +101,7 @@ impl Release {
             state: State::Requested,
             unanswered: asked,
             timer,
+            kill_at: Time::NEVER,
             has_migrated: false,
         }
     }
@@ -107,7 +111,12 @@ impl Release {
     }
 
     pub fn timer(&self) -> Time {
-        self.timer
+        if self.state == State::Stopping { Time::NEVER } else { self.timer.min(self.kill_at) }
+    }
+
+    /// Whether it will go whatever its tasks do.
+    pub fn is_certain(&self) -> bool {
+        self.state == State::Stopping || self.kill_at != Time::NEVER
     }
 
     pub fn has_migrated(&self) -> bool {
@@ -154,6 +163,7 @@ impl Release {
         use Input::*;
         use ReleaseMode::{Cordon, IfIdle, Resume};
         use State::*;
+        let input = if self.kill_at <= now && self.state != Stopping { Kill } else { input };
         let insist = if is_registered { Cordon } else { IfIdle };
         match (self.state, input) {
             // The driver may have missed the kill.
@@ -161,7 +171,11 @@ impl Release {
                 Step::Send(ReleaseMode::Kill)
             }
             (Stopping, _) => Step::Continue,
-            (_, Kill) => {
+            (_, KillAt(at)) if at > now => {
+                self.kill_at = at;
+                Step::Continue
+            }
+            (_, Kill | KillAt(_)) => {
                 self.enter(Stopping);
                 Step::Send(ReleaseMode::Kill)
             }

@@ -143,7 +143,7 @@ fn gives_way(holder: &Leader<Reclaimable>, waiter: Rank) -> bool {
         Surplus => {
             is_guaranteed || (waiter.priority, waiter.share) < (holder.rank.priority, holder.rank.share)
         }
-        Unreachable | Protected | Gang | Driver => is_guaranteed,
+        Unreachable | Protected | Gang | Straddling | Driver => is_guaranteed,
         Firm => false,
     }
 }

@@ -141,11 +141,18 @@ impl Queue {
 
     /// How something reclaimable from below looks to this queue's parent.
     pub fn lift_reclaimable(&self, offer: Reclaimable) -> Reclaimable {
-        if self.limits.preemptible && offer.size.is_beyond(self.limits.guaranteed, self.totals.entitled) {
-            offer
+        let (guaranteed, entitled) = (self.limits.guaranteed, self.totals.entitled);
+        let class = if !self.limits.preemptible {
+            PreemptionClass::Firm
+        } else if offer.size.is_beyond(guaranteed, entitled) {
+            offer.class
+        } else if offer.size.is_partly_beyond(guaranteed, entitled) {
+            // Or a guarantee of one core would shelter an executor as large as the cluster.
+            offer.class.max(PreemptionClass::Straddling)
         } else {
-            Reclaimable { class: PreemptionClass::Firm, ..offer }
-        }
+            PreemptionClass::Firm
+        };
+        Reclaimable { class, ..offer }
     }
 
     /// As [`Rank::share`] holds it.

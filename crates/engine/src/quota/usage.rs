@@ -20,9 +20,11 @@ pub enum PreemptionClass {
     Protected,
     /// It belongs to a barrier stage, and goes only with all the others.
     Gang,
+    /// It is partly within its tenant's guarantee, and partly beyond.
+    Straddling,
     /// It is a driver on the cluster. That cannot be stopped, so taking its capacity passes the cap.
     Driver,
-    /// It is within its tenant's guarantee, or its tenant is not preemptible. Only a lowered cap takes it.
+    /// It is wholly within its tenant's guarantee, or its tenant is not preemptible. Only a lowered cap takes it.
     Firm,
 }
 

@@ -56,7 +56,7 @@ impl Losses {
         between.all(|(above, guarantee)| {
             let totals = quota.totals(above);
             let left = totals.used + demand.owed.at(above) - self.0.get(&above).copied().unwrap_or_default();
-            size.is_beyond(guarantee.least(totals.entitled), left)
+            size.is_beyond(guarantee.least(totals.entitled), left) || size.is_partly_beyond(guarantee, left)
         })
     }
 }

@@ -201,10 +201,20 @@ impl Scheduler {
         }
     }
 
-    /// Whether the application may keep executors that it was asked for.
+    /// Whether the application may keep executors that it was asked for. It always may within its guarantee.
     pub fn may_keep(&self, cluster: &Cluster, app: AppId) -> bool {
-        let owed = self.allocator.owed_to_guarantees(cluster);
-        cluster.get(app).is_none_or(|consumer| !owed.awaits_releases(cluster.quota(), consumer.leaf()))
+        let Some(leaf) = cluster.get(app).map(|consumer| consumer.leaf()) else { return true };
+        let quota = cluster.quota();
+        let is_within = |(above, guarantee)| {
+            let used = quota.totals(above).used;
+            used.overlaps(guarantee) && !used.is_partly_beyond(guarantee, used)
+        };
+        if quota.guarantees(leaf).next().is_some_and(is_within)
+            && !quota.path(leaf).any(|at| quota.is_over_cap(at))
+        {
+            return true;
+        }
+        !self.allocator.owed_to_guarantees(cluster).awaits_releases(quota, leaf)
     }
 
     pub fn tend_warm_pools(&self, cluster: &mut Cluster) {
