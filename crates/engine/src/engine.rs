@@ -251,7 +251,7 @@ impl Engine {
     /// Ends an application whose driver reports more than any real one has, before it costs the others.
     fn enforce_limits(&mut self, now: Time, id: AppId) {
         let Some(app) = self.apps.get_mut(&id) else { return };
-        if let Some(reason) = app.passed_limit(&mut self.directory, &self.options) {
+        if let Some(reason) = app.check_limits(&mut self.directory, &self.options) {
             self.handle_end(now, id, reason);
         }
     }
@@ -315,7 +315,8 @@ impl Engine {
     pub fn handle_end(&mut self, now: Time, id: AppId, reason: EndReason) {
         self.cluster(now).change(id, |consumer, cx| consumer.end(cx, reason));
         if let Some(app) = self.apps.get_mut(&id) {
-            app.count_memory(&mut self.directory);
+            // Its model is empty now, so this only frees its token's memory.
+            app.check_limits(&mut self.directory, &self.options);
         }
     }
 

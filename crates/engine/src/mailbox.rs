@@ -3,7 +3,7 @@
 use crate::context::Context;
 use crate::ids::{ExecutorId, ProfileId};
 use crate::output::{Effect, Grant, Message};
-use crate::reasons::Wait;
+use crate::reasons::{Wait, Warning};
 use crate::time::Time;
 
 /// As much of a grant as says whether it is news.
@@ -21,12 +21,18 @@ pub struct Mailbox {
     /// The last grant that was sent on this connection.
     sent: Option<GrantSummary>,
     generation: u64,
+    has_warned_of_cache: bool,
 }
 
 impl Mailbox {
     pub fn new(now: Time) -> Self {
         // Above any generation that was sent before a restart, without a write for each grant.
-        Self { messages: Vec::new(), sent: None, generation: now.0.saturating_mul(1000) }
+        Self {
+            messages: Vec::new(),
+            sent: None,
+            generation: now.0.saturating_mul(1000),
+            has_warned_of_cache: false,
+        }
     }
 
     pub fn generation(&self) -> u64 {
@@ -41,6 +47,15 @@ impl Mailbox {
 
     pub fn push(&mut self, message: Message) {
         self.messages.push(message);
+    }
+
+    pub fn warn(&mut self, warning: Warning) {
+        self.has_warned_of_cache |= matches!(warning, Warning::CacheKeepsExecutors(_));
+        self.push(Message::Warning(warning));
+    }
+
+    pub fn has_warned_of_cache(&self) -> bool {
+        self.has_warned_of_cache
     }
 
     pub fn is_news(&self, summary: &GrantSummary) -> bool {

@@ -1,9 +1,8 @@
 //! From what the policy wants to what the application tells the quota tree. Nothing here changes anything.
 
 use super::connection::{Connection, ConnectionState};
-use super::pool::Pool;
+use super::pools::{Pool, Pools};
 use super::releases::Releases;
-use crate::by_profile::ByProfile;
 use crate::conf::Migration;
 use crate::consumer::{Holding, Start, Unadmitted};
 use crate::ids::{ExecutorId, ProfileId};
@@ -28,7 +27,7 @@ pub struct Plan<'a> {
     pub connection: &'a Connection,
     pub supply: &'a Supply,
     pub driver: Option<&'a Driver>,
-    pub pools: &'a ByProfile<Pool>,
+    pub pools: &'a Pools,
     pub releases: &'a Releases,
     pub hold: Option<&'a Wait>,
     pub migration: Migration,
@@ -68,13 +67,9 @@ impl Plan<'_> {
         if gang <= self.most() { gang } else { 0 }
     }
 
-    fn pending(&self, profile: ProfileId) -> u32 {
-        self.pools.get(profile).map_or(0, |pool| pool.pending)
-    }
-
     /// Executors that will run tasks: now, once they have started, or once the capacity allocated to them is free.
     pub fn expected(&self, profile: ProfileId) -> u32 {
-        self.supply.granted(profile) + self.pending(profile)
+        self.supply.granted(profile) + self.pools.pending(profile)
     }
 
     /// The admitted executors that are not leaving, and that the driver cannot be asked for by id.
@@ -106,13 +101,13 @@ impl Plan<'_> {
     /// A gang is started whole, whatever its size.
     pub fn has_too_many_starting(&self, profile: ProfileId) -> bool {
         self.supply.managed().is_some_and(|managed| {
-            managed.containers().awaited_count(profile) + self.pending(profile) >= self.max_pending
+            managed.containers().awaited_count(profile) + self.pools.pending(profile) >= self.max_pending
                 && self.expected(profile) >= self.gang(profile)
         })
     }
 
     pub fn backing_off(&self, profile: ProfileId) -> Option<&str> {
-        self.supply.managed()?.backing_off(self.now, profile, self.pending(profile) > 0)
+        self.supply.managed()?.backing_off(self.now, profile, self.pools.pending(profile) > 0)
     }
 
     /// What a driver that is not admitted needs for itself, and the part of that which it is charged for already.
@@ -265,6 +260,10 @@ impl Plan<'_> {
         let (count, last) = (self.model.executors.count(profile), pool.meter.reading());
         let (mut known, mut avoidable) = (count.activities, self.supply.avoidable(profile));
         if self.connection.state() == ConnectionState::Ended {
+            // The charge that an application with its own cluster manager keeps for a while is a precaution, not usage.
+            if self.supply.managed().is_none() {
+                return Default::default();
+            }
             known = ByActivity::default();
         } else if self.connection.is_recovered() {
             // Until its driver says otherwise, it does what it last did.

@@ -14,7 +14,7 @@ use crate::timeline::TimelineEvent;
 
 /// The two places that show whether an executor is leaving: its status for the policy, and its charge. Only
 /// [`Releases`] changes that in either.
-pub struct Fleet<'a> {
+pub struct Mirrors<'a> {
     pub model: &'a mut Model,
     pub supply: &'a mut Supply,
 }
@@ -70,14 +70,14 @@ impl Releases {
     pub fn begin(
         &mut self,
         cx: &mut Context,
-        fleet: &mut Fleet,
+        mirrors: &mut Mirrors,
         id: ExecutorId,
         mode: ReleaseMode,
         cause: ReleaseCause,
     ) {
-        if self.open(cx, fleet, id, Some((cause, mode))) {
+        if self.open(cx, mirrors, id, Some((cause, mode))) {
             cx.events.push(TimelineEvent::Releasing(vec![id], cause));
-            self.send(cx, fleet.model, id, mode);
+            self.send(cx, mirrors.model, id, mode);
         }
     }
 
@@ -85,26 +85,26 @@ impl Releases {
     fn open(
         &mut self,
         cx: &Context,
-        fleet: &mut Fleet,
+        mirrors: &mut Mirrors,
         id: ExecutorId,
         ours: Option<(ReleaseCause, ReleaseMode)>,
     ) -> bool {
-        let registered = fleet.model.executors.get(id).map(|executor| executor.profile);
-        let awaited = || fleet.supply.container(id).filter(|c| c.is_awaited()).map(|c| c.profile);
+        let registered = mirrors.model.executors.get(id).map(|executor| executor.profile);
+        let awaited = || mirrors.supply.container(id).filter(|c| c.is_awaited()).map(|c| c.profile);
         let Some(profile) = registered.or_else(awaited) else { return false };
-        if self.by_id.contains_key(&id) || !fleet.supply.takes_orders() {
+        if self.by_id.contains_key(&id) || !mirrors.supply.takes_orders() {
             return false;
         }
         let (cause, mode) = ours.unzip();
         // Overshoot was never admitted, so its release frees nothing that was.
         if cause != Some(ReleaseCause::Overshoot) {
-            fleet.supply.shrink(cx, profile, Some(id));
+            mirrors.supply.shrink(cx, profile, Some(id));
         }
-        self.store(fleet.model, id, Release::new(cx.now, profile, cause, mode));
+        self.store(mirrors.model, id, Release::new(cx.now, profile, cause, mode));
         true
     }
 
-    pub fn handle(&mut self, cx: &mut Context, fleet: &mut Fleet, id: ExecutorId, input: Input) {
+    pub fn handle(&mut self, cx: &mut Context, mirrors: &mut Mirrors, id: ExecutorId, input: Input) {
         // The driver may have let it go on a request that we have given up on, or that an earlier coordinator made.
         let says_it_leaves = match input {
             Input::Accepted(mode) => mode != ReleaseMode::Resume,
@@ -112,48 +112,47 @@ impl Releases {
             _ => false,
         };
         if says_it_leaves {
-            self.open(cx, fleet, id, None);
+            self.open(cx, mirrors, id, None);
         }
         if matches!(input, Input::Declined { .. }) {
             self.paused_until = cx.now + PAUSE_AFTER_DECLINE;
         }
         let Some(&before) = self.get(id) else { return };
-        let (mut release, is_registered) = (before, fleet.model.executors.get(id).is_some());
+        let (mut release, is_registered) = (before, mirrors.model.executors.get(id).is_some());
         let step = release.advance(cx.now, input, is_registered, cx.options.migration_timeout);
         if step == Step::Keep {
-            return self.keep(cx, fleet, id, before);
+            return self.keep(cx, mirrors, id, before);
         }
-        self.store(fleet.model, id, release);
+        self.store(mirrors.model, id, release);
         if release.state() == State::Stopping && before.state() != State::Stopping {
-            match fleet.supply.managed_mut() {
+            match mirrors.supply.managed_mut() {
                 Some(managed) if matches!(input, Input::Kill) => managed.kill(cx, id),
-                _ => fleet.supply.stop(cx, id),
+                _ => mirrors.supply.stop(cx, id),
             }
         }
         if let Step::Send(mode) = step {
-            self.send(cx, fleet.model, id, mode);
+            self.send(cx, mirrors.model, id, mode);
         }
     }
 
-    fn keep(&mut self, cx: &mut Context, fleet: &mut Fleet, id: ExecutorId, release: Release) {
+    fn keep(&mut self, cx: &mut Context, mirrors: &mut Mirrors, id: ExecutorId, release: Release) {
         self.remove(id);
-        fleet.model.set_status(id, Status::Active);
+        mirrors.model.set_status(id, Status::Active);
         if release.cause != Some(ReleaseCause::Overshoot) {
-            fleet.supply.restore(cx, release.profile, id, release.status() == Status::Draining);
+            mirrors.supply.restore(cx, release.profile, id, release.status() == Status::Draining);
         }
         cx.events.push(TimelineEvent::Released { executor: id, kept: true });
     }
 
-    /// Call it when the executor may have registered, gone, or had its container stopped.
-    pub fn follow(&mut self, cx: &mut Context, fleet: &mut Fleet, id: ExecutorId) {
+    pub fn follow(&mut self, cx: &mut Context, mirrors: &mut Mirrors, id: ExecutorId) {
         let Some(release) = self.get(id) else { return };
-        match fleet.supply.container(id).map(|container| container.phase) {
-            None if fleet.model.executors.get(id).is_none() => {
+        match mirrors.supply.container(id).map(|container| container.phase) {
+            None if mirrors.model.executors.get(id).is_none() => {
                 self.remove(id);
                 cx.events.push(TimelineEvent::Released { executor: id, kept: false });
             }
-            Some(Phase::Stopping) => self.handle(cx, fleet, id, Input::Dropped),
-            _ => fleet.model.set_status(id, release.status()),
+            Some(Phase::Stopping) => self.handle(cx, mirrors, id, Input::Dropped),
+            _ => mirrors.model.set_status(id, release.status()),
         }
     }
 
@@ -196,13 +195,12 @@ impl Releases {
         self.timers.first().map_or(Time::NEVER, |&(at, _)| at)
     }
 
-    /// Says whether the policy should look at the executors again.
-    pub fn handle_deadline(&mut self, cx: &mut Context, fleet: &mut Fleet, may_keep: bool) -> bool {
+    pub fn handle_deadline(&mut self, cx: &mut Context, mirrors: &mut Mirrors, may_keep: bool) -> bool {
         let has_news = self.deadline() <= cx.now;
         let due: Vec<_> =
             self.timers.iter().take_while(|timer| timer.0 <= cx.now).map(|timer| timer.1).collect();
         for id in due {
-            self.handle(cx, fleet, id, Input::TimedOut { may_keep });
+            self.handle(cx, mirrors, id, Input::TimedOut { may_keep });
         }
         if self.retry_at <= cx.now {
             self.retry_at = Time::NEVER;

@@ -1,0 +1,204 @@
+//! An application's executors: what its driver reports of them, what it is charged for them, and which are leaving.
+//! Those three must agree, so whatever changes two of them is here.
+
+use std::collections::BTreeSet;
+
+use super::release::{Input, State};
+use super::releases::{Mirrors, Releases};
+use super::victims;
+use crate::conf::{Profile, Settings};
+use crate::context::Context;
+use crate::ids::{ExecutorId, ProfileId};
+use crate::model::{Event, Model, Snapshot, Status};
+use crate::output::ReleaseMode;
+use crate::reasons::ReleaseCause;
+use crate::supply::Supply;
+
+#[derive(Clone, Debug)]
+pub struct Fleet {
+    model: Model,
+    supply: Supply,
+    releases: Releases,
+}
+
+impl Fleet {
+    pub fn new(supply: Supply, settings: Settings, default_profile: Profile) -> Self {
+        Self { model: Model::new(settings, default_profile), supply, releases: Releases::default() }
+    }
+
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
+    /// After a change to the model's executors, call [`Fleet::follow_release`].
+    pub fn model_mut(&mut self) -> &mut Model {
+        &mut self.model
+    }
+
+    pub fn supply(&self) -> &Supply {
+        &self.supply
+    }
+
+    pub fn supply_mut(&mut self) -> &mut Supply {
+        &mut self.supply
+    }
+
+    pub fn supply_and_model(&mut self) -> (&mut Supply, &Model) {
+        (&mut self.supply, &self.model)
+    }
+
+    pub fn releases(&self) -> &Releases {
+        &self.releases
+    }
+
+    pub fn releases_mut(&mut self) -> &mut Releases {
+        &mut self.releases
+    }
+
+    fn split(&mut self) -> (&mut Releases, Mirrors<'_>) {
+        (&mut self.releases, Mirrors { model: &mut self.model, supply: &mut self.supply })
+    }
+
+    /// Says whether the executor is one that the application may have.
+    pub fn register(
+        &mut self,
+        cx: &mut Context,
+        is_recovered: bool,
+        id: ExecutorId,
+        profile: ProfileId,
+    ) -> bool {
+        self.model.executors.get(id).is_some() || self.supply.register(cx, is_recovered, id, profile)
+    }
+
+    /// `reconnected` is for the first snapshot on a connection, and says whether that may call releases off.
+    pub fn replace(
+        &mut self,
+        cx: &mut Context,
+        snapshot: Snapshot,
+        is_recovered: bool,
+        reconnected: Option<bool>,
+    ) {
+        let leaving = snapshot.executors.iter().filter(|state| state.status != Status::Active);
+        let mut listed: Vec<_> = leaving.map(|state| (state.id, state.status)).collect();
+        if reconnected.is_some() {
+            let leaving: BTreeSet<_> = listed.iter().map(|&(id, _)| id).collect();
+            let others = self.releases.iter().filter(|(id, _)| !leaving.contains(id));
+            listed.extend(others.map(|(id, _)| (id, Status::Active)));
+        }
+        self.model.replace(cx.now, snapshot);
+        self.supply.resync(cx, &self.model, is_recovered);
+        for id in self.releases.ids_where(|_| true) {
+            self.follow_release(cx, id);
+        }
+        for (id, listed) in listed {
+            let input = match reconnected {
+                Some(may_keep) => Input::Reconnected { listed, may_keep },
+                None => Input::Listed(listed),
+            };
+            self.advance_release(cx, id, input);
+        }
+    }
+
+    /// The executor's container has gone, whether or not the driver has noticed.
+    pub fn lose(&mut self, cx: &mut Context, id: ExecutorId) {
+        self.model.apply(cx.now, &Event::ExecutorRemoved(id));
+        self.follow_release(cx, id);
+    }
+
+    pub fn release(
+        &mut self,
+        cx: &mut Context,
+        ids: Vec<ExecutorId>,
+        mode: ReleaseMode,
+        cause: ReleaseCause,
+    ) {
+        let (releases, mut mirrors) = self.split();
+        for id in ids {
+            releases.begin(cx, &mut mirrors, id, mode, cause);
+        }
+    }
+
+    /// Each is asked for with `IF_IDLE` if that can lose nothing, and is otherwise drained.
+    pub fn release_gently(&mut self, cx: &mut Context, ids: Vec<ExecutorId>, cause: ReleaseCause) {
+        let must_drain = self.releases.is_migrating() || self.releases.has_just_declined(cx.now);
+        let drains = |id: &ExecutorId| {
+            self.model.executors.get(*id).is_some_and(|it| must_drain || it.running > 0 || it.data() > 0)
+        };
+        let (to_drain, to_dismiss) = ids.into_iter().partition(drains);
+        self.release(cx, to_dismiss, ReleaseMode::IfIdle, cause);
+        self.release(cx, to_drain, ReleaseMode::Cordon, cause);
+    }
+
+    pub fn advance_release(&mut self, cx: &mut Context, id: ExecutorId, input: Input) {
+        let (releases, mut mirrors) = self.split();
+        releases.handle(cx, &mut mirrors, id, input);
+    }
+
+    /// Call it when the executor may have registered, gone, or had its container stopped.
+    pub fn follow_release(&mut self, cx: &mut Context, id: ExecutorId) {
+        let (releases, mut mirrors) = self.split();
+        releases.follow(cx, &mut mirrors, id);
+    }
+
+    /// Says whether the policy should look at the executors again.
+    pub fn handle_deadline(&mut self, cx: &mut Context, may_keep: bool) -> bool {
+        let (releases, mut mirrors) = self.split();
+        releases.handle_deadline(cx, &mut mirrors, may_keep)
+    }
+
+    /// Returns how many executors are there.
+    pub fn drain_host(&mut self, cx: &mut Context, host: &str) -> usize {
+        let there =
+            self.model.executors.iter().filter(|(_, e)| *e.host == *host && e.status == Status::Active);
+        let mut there: Vec<_> = there.map(|(id, _)| id).collect();
+        there.sort_unstable();
+        let count = there.len();
+        self.release(cx, there, ReleaseMode::Cordon, ReleaseCause::HostDrained);
+        count
+    }
+
+    /// Begins to release the executors that the cluster manager is about to take away.
+    pub fn release_terminating(&mut self, cx: &mut Context) {
+        let terminating = self.supply.terminating().map(|(id, _)| id);
+        let (registered, starting) = terminating.partition(|&id| self.model.executors.get(id).is_some());
+        self.release(cx, starting, ReleaseMode::IfIdle, ReleaseCause::Terminating);
+        self.release(cx, registered, ReleaseMode::Cordon, ReleaseCause::Terminating);
+    }
+
+    /// Begins to release the executors that no cap has admitted, and says whether there were any.
+    pub fn release_overshoot(&mut self, cx: &mut Context, profiles: impl Iterator<Item = ProfileId>) -> bool {
+        if self.releases.is_paused(cx.now) {
+            return false;
+        }
+        let mut unadmitted = Vec::new();
+        for profile in profiles {
+            let excess =
+                self.model.executors.count(profile).active.saturating_sub(self.supply.staying(profile));
+            if excess > 0 {
+                unadmitted.extend(victims::cheapest(&self.model, profile, excess));
+            }
+        }
+        let has_any = !unadmitted.is_empty();
+        self.release_gently(cx, unadmitted, ReleaseCause::Overshoot);
+        has_any
+    }
+
+    pub fn has_blocked_releases(&self) -> bool {
+        self.releases.iter().any(|(_, release)| release.state() == State::Blocked)
+    }
+
+    pub fn cancel_blocked_releases(&mut self, cx: &mut Context) {
+        for id in self.releases.ids_where(|release| release.cause != Some(ReleaseCause::Overshoot)) {
+            self.advance_release(cx, id, Input::Cancel);
+        }
+    }
+
+    /// Of an application that has ended, only the charges are kept.
+    pub fn wind_down(&mut self, cx: &mut Context) {
+        self.supply.stop_all(cx);
+        if let Some(default) = self.model.profiles.remove(&ProfileId::DEFAULT) {
+            self.model = Model::new(self.model.settings.clone(), default);
+        }
+        self.releases = Releases::default();
+    }
+}
