@@ -8,6 +8,7 @@ use apportion_engine::model::Event;
 use apportion_engine::output::{Effect, Message};
 use apportion_engine::reasons::{ContainerEvent, Exit, ExitCause};
 use apportion_engine::*;
+use apportion_testkit::preemption::{Holder, Preemption};
 
 const APPLICATIONS_PER_TENANT: u64 = 10;
 const WANTS: u64 = 10;
@@ -111,7 +112,7 @@ impl Cluster {
     }
 
     /// Applications come one at a time, and each takes its share from the others.
-    fn take_back(&mut self) {
+    fn preempt(&mut self) {
         for _ in 0..self.tenants {
             self.add_application();
             self.run_to_rest();
@@ -125,12 +126,21 @@ fn median(measure: impl Fn() -> f64) -> f64 {
     costs[3]
 }
 
-/// With room for half of what is wanted.
+/// With capacity for half of what is wanted.
 fn contended(tenants: u64, work: fn(&mut Cluster)) -> f64 {
     median(|| {
         let mut cluster = Cluster::new(tenants, tenants * APPLICATIONS_PER_TENANT * WANTS / 2);
         cluster.fill();
         cluster.microseconds_per_grant(work)
+    })
+}
+
+fn milliseconds_to_preempt_half(executors: u64, holder: Holder) -> f64 {
+    median(|| {
+        let mut preemption = Preemption::prepare(executors, holder);
+        let start = Instant::now();
+        preemption.run();
+        start.elapsed().as_secs_f64() * 1e3
     })
 }
 
@@ -141,12 +151,20 @@ fn main() {
         1e6 / empty
     );
     for (name, work) in
-        [("granting freed room", Cluster::churn as fn(&mut _)), ("taking back", Cluster::take_back)]
+        [("granting freed capacity", Cluster::churn as fn(&mut _)), ("preempting", Cluster::preempt)]
     {
         let (small, large) = (contended(100, work), contended(1000, work));
         println!(
             "full and contended, {name}: {small:.1} µs at that size, {large:.1} µs at ten times it ({:.1}x the empty cluster's)",
             large / empty
+        );
+    }
+    for holder in [Holder::Idle, Holder::Busy, Holder::Silent] {
+        let [small, large] =
+            [10_000, 100_000].map(|executors| milliseconds_to_preempt_half(executors, holder));
+        println!(
+            "preempting half from a holder that is {holder:?}: {small:.0} ms of 10,000 executors, {large:.0} ms of 100,000 ({:.1}x)",
+            large / small
         );
     }
 }

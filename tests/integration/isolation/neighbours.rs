@@ -55,6 +55,27 @@ async fn a_driver_that_reports_executors_beyond_the_cap_and_dies_costs_a_neighbo
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn overshoot_shows_in_status_explain_and_the_metrics() {
+    let (cluster, _neighbour) = cluster_with_a_neighbour().await;
+    let above_the_cap = cluster.run(observed("observed", "c", 8), Conduct::Greedy).await;
+    above_the_cap.wait_until_reported(&cluster);
+    let service = &cluster.service;
+    assert_eq!(service.json("explain observed")["application"]["overshoot"]["executors"], 3);
+    assert_contains(&service.run("explain observed"), "It has an overshoot of 3 executors");
+    assert_contains(&service.run("status"), "OVERSHOOT");
+    let metrics = service.get("/metrics", Some(&service.token()));
+    let overshoot = |tenant: &str| {
+        let is_it = |line: &&str| {
+            line.starts_with("apportion_overshoot{")
+                && line.contains(&format!("tenant=\"{tenant}\""))
+                && line.contains("resource=\"executors\"")
+        };
+        metrics.lines().find(is_it).unwrap().rsplit(' ').next().unwrap().parse::<f64>().unwrap()
+    };
+    assert_eq!((overshoot("b"), overshoot("c")), (0.0, 3.0));
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn an_observed_application_above_a_full_cap_does_not_add_to_what_a_guarantee_preempts() {
     let cluster = Cluster::start().await;
     let holder = cluster.run(managed("holder", "a", 10), Conduct::Honest).await;

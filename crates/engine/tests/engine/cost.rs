@@ -7,6 +7,7 @@ use std::time::Duration;
 use apportion_engine::conf::{Profile, ProfileRequest, Settings};
 use apportion_engine::model::*;
 use apportion_engine::*;
+use apportion_testkit::preemption::{Holder, Preemption};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::world::{application, attached};
@@ -161,4 +162,17 @@ fn shuffles_cost_the_same_in_any_order() {
         }
     });
     assert_eq!(model.executors.data(), SHUFFLES as usize);
+}
+
+#[test]
+fn preempting_ten_times_the_executors_costs_about_ten_times_as_much() {
+    for holder in [Holder::Idle, Holder::Busy, Holder::Silent] {
+        let [small, large] = [1000, 10_000].map(|executors| {
+            let mut preemption = Preemption::prepare(executors, holder);
+            let start = cpu_time();
+            preemption.run();
+            cpu_time() - start
+        });
+        assert!(large < small * 20, "{holder:?}: {small:?}, and then {large:?}");
+    }
 }

@@ -1,4 +1,4 @@
-//! Stories about the engine, played against simulated drivers and a simulated cluster.
+//! Scenarios for the engine, played against simulated drivers and a simulated cluster.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "test helpers")]
 
 mod adaptive;
@@ -11,13 +11,14 @@ mod cost;
 mod data;
 mod demand;
 mod explanations;
+mod isolation;
 mod launches;
 mod limits;
+mod preemption;
 mod properties;
 mod queue;
 mod reload;
 mod restart;
-mod taking_back;
 mod tenants;
 mod usage;
 mod warm;

@@ -1,0 +1,129 @@
+//! A tenant can hurt only itself, and a guarantee is met with or without the holder's consent.
+
+use apportion_engine::model::Event;
+use apportion_engine::reasons::{ContainerEvent, EndReason, Refusal};
+use apportion_engine::*;
+use apportion_testkit::driver::tasks;
+
+use crate::world::{World, application, attached, guaranteed, tenant};
+
+const GRACE: Millis = Millis::from_secs(30);
+
+fn owner(executors: u64) -> TenantSpec {
+    TenantSpec { grace_period: Some(GRACE), ..guaranteed("owner", executors) }
+}
+
+#[test]
+fn reloads_do_not_move_the_time_of_a_kill() {
+    let tenants = || vec![tenant("batch", []), owner(2)];
+    let mut world = World::new([("executors", 4)], tenants());
+    let batch = world.run_in("batch", "", tasks(4, 3600));
+    world.pass(10);
+    world.start(application("owner", "minExecutors=2"));
+    for _ in 0..29 {
+        world.pass(1);
+        world.reload([("executors", 4)], tenants());
+    }
+    assert_eq!(world.driver(batch).killed_tasks, 0);
+    world.pass(2);
+    assert_eq!(world.driver(batch).killed_tasks, 2);
+}
+
+#[test]
+fn a_small_guarantee_does_not_shelter_an_executor_that_is_far_larger() {
+    let cores =
+        |name: &str, cores| TenantSpec { guaranteed: [("cores", cores)].into(), ..TenantSpec::named(name) };
+    let mut world = World::new([("cores", 16)], vec![cores("small", 1), cores("owner", 8)]);
+    world.run_in("small", "spark.executor.cores=16", tasks(16, 3600));
+    world.pass(10);
+    let app = world.start(application("owner", "minExecutors=2 spark.executor.cores=4"));
+    assert!(world.pass_until(|world| world.status(app).running == 2) < Millis::from_secs(600));
+}
+
+#[test]
+fn an_attached_executor_that_arrives_after_its_grant_was_preempted_has_a_whole_grace_period() {
+    let mut world = World::new([("executors", 2)], vec![tenant("batch", []), owner(2)]);
+    world.start_latency = Millis::from_secs(20);
+    let batch = world.start(attached("batch", "initialExecutors=2"));
+    world.submit(batch, tasks(2, 3600));
+    let app = world.start(application("owner", "minExecutors=2"));
+    world.pass(20 + 29);
+    assert_eq!((world.holds(batch), world.driver(batch).killed_tasks), (2, 0));
+    world.pass(3);
+    assert_eq!((world.holds(batch), world.holds(app)), (0, 2));
+}
+
+#[test]
+fn an_ended_attached_applications_capacity_is_kept_while_its_executors_exit_and_is_not_billed() {
+    let mut world = World::of(2);
+    let first = world.start(attached("etl", "minExecutors=2"));
+    let second = world.start(attached("etl", "minExecutors=1 spark.apportion.priority=-1"));
+    world.pass(60);
+    world.finish(first);
+    let recorded = world.stored.usage.len();
+    world.pass(9);
+    assert_eq!(world.holds(second), 0);
+    world.pass(2);
+    assert_eq!(world.holds(second), 1);
+    assert!(world.stored.usage[recorded..].iter().all(|usage| usage.app != first));
+}
+
+#[test]
+fn a_driver_that_leaves_no_capacity_for_one_executor_is_refused_by_name() {
+    let mut world = World::new([("memory", 10_240)], vec![tenant("etl", [])]);
+    let with_driver = |memory| {
+        attached(
+            "etl",
+            &format!("spark.submit.deployMode=cluster spark.executor.memory=4g spark.driver.memory={memory}"),
+        )
+    };
+    let refusal = world.try_start(with_driver("6g")).unwrap_err();
+    assert!(matches!(refusal, Refusal::DriverTooLarge { .. }), "{refusal}");
+    assert!(refusal.to_string().contains("spark.driver.memory"), "{refusal}");
+    assert!(world.try_start(with_driver("5g")).is_ok());
+}
+
+#[test]
+fn the_application_that_takes_a_token_past_its_memory_ends_and_frees_it() {
+    let mut world = World::of(10);
+    world.set_options(Options { memory_per_token: 1 << 20, ..Options::default() });
+    let start = |world: &mut World, token: &str| {
+        let app = world.start(Registration { token: token.to_owned(), ..attached("etl", "") });
+        world.send(app, [Event::ExecutorAdded(ExecutorId(1), ProfileId::DEFAULT)]);
+        app
+    };
+    let report = |world: &mut World, app, shuffles| {
+        world.send(app, (0..shuffles).map(|id| Event::ShuffleReceived(ExecutorId(1), ShuffleId(id))));
+        world.driver(app).ended.clone()
+    };
+    let (modest, greedy) = (start(&mut world, "a"), start(&mut world, "a"));
+    assert_eq!(report(&mut world, modest, 1000), None);
+    assert_eq!(report(&mut world, greedy, 100_000), Some(EndReason::TokenMemory(1 << 20)));
+    assert_eq!(report(&mut world, modest, 2000), None);
+}
+
+#[test]
+fn a_container_has_the_node_that_the_cluster_manager_names() {
+    let mut world = World::of(1);
+    let app = world.start(application("etl", "minExecutors=1"));
+    world.pass(5);
+    world.notify(app, ExecutorId(1), ContainerEvent::Present { node: Some("node-7".to_owned()) });
+    world.notify(app, ExecutorId(1), ContainerEvent::Present { node: None });
+    let explanation = world.engine.explain(world.now, app, |_| true).unwrap();
+    assert_eq!(explanation.executors[0].node.as_deref(), Some("node-7"));
+}
+
+#[test]
+fn a_large_allocation_is_made_over_several_polls_so_that_others_are_heard_between() {
+    let tenants = Tenants::new(TenantSpec::default(), vec![TenantSpec::named("etl")]).unwrap();
+    let (mut engine, now) = (Engine::new(tenants, Options::default()), Time(1000));
+    let app = engine.handle_hello(now, attached("etl", "minExecutors=100000"), Arrival::NEW).unwrap();
+    let mut polls = 1;
+    drop(engine.poll_output(now));
+    while engine.poll_deadline().is_some_and(|at| at <= now) {
+        drop(engine.poll_output(now));
+        polls += 1;
+    }
+    assert!(polls > 1);
+    assert_eq!(engine.application_status(now, app).unwrap().starting, 100_000);
+}
