@@ -2,10 +2,11 @@
 //!
 //! Its share of the coordinator's time is kept by the coordinator's inbox, and its models' memory by the engine.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tonic::Status;
 
 use crate::config::Service;
@@ -19,6 +20,11 @@ const WRITES_AT_ONCE: usize = 256;
 /// An admission counts once for each this many bytes that are stored of it.
 const ADMISSION_BYTES: usize = 2 << 10;
 const ADMISSION_BURST: Duration = Duration::from_secs(300);
+
+/// Two threads, so that one token cannot take them all. No more, because the allocator keeps the most memory that each
+/// thread has ever used, which on tokio's many blocking threads would be several times a token's budget.
+static DECODERS: LazyLock<Result<ThreadPool, ThreadPoolBuildError>> =
+    LazyLock::new(|| ThreadPoolBuilder::new().num_threads(2).build());
 
 pub struct TokenBudget {
     memory: MemoryBudget,
@@ -85,8 +91,16 @@ impl TokenBudget {
         decode: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Stopped> {
         let turn = Arc::clone(&self.decoding).acquire_owned().await.or(Err(Stopped))?;
-        let decoded = tokio::task::spawn_blocking(move || (decode(), turn)).await;
-        decoded.map(|(decoded, _turn)| decoded).or(Err(Stopped))
+        let (reply, decoded) = oneshot::channel();
+        let run = move || {
+            let _ = reply.send(decode());
+            drop(turn);
+        };
+        match &*DECODERS {
+            Ok(pool) => pool.spawn(run),
+            Err(_) => run(),
+        }
+        decoded.await.or(Err(Stopped))
     }
 }
 
