@@ -13,7 +13,7 @@ def slowly(number: int) -> int:
 
 
 def batch(spark: SparkSession) -> None:
-    """Wants the whole cluster, and has shuffle files when some of it is taken back."""
+    """Wants the whole cluster, and has shuffle files when some of it is preempted."""
     numbers = spark.sparkContext.parallelize(range(90), 90).map(slowly)
     sums = numbers.keyBy(lambda number: number % 3).reduceByKey(operator.add, 3)
     print("batch: the sums are", sorted(sums.values().collect()))

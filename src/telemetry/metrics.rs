@@ -215,7 +215,7 @@ pub(super) fn release_label(cause: ReleaseCause) -> &'static str {
     match cause {
         ReleaseCause::Idle => "idle",
         ReleaseCause::Unwanted => "unwanted",
-        ReleaseCause::Preempted => "taken_back",
+        ReleaseCause::Preempted => "preempted",
         ReleaseCause::OverCap => "over_cap",
         ReleaseCause::Overshoot => "overshoot",
         ReleaseCause::Terminating => "doomed",

@@ -152,7 +152,7 @@ async fn an_administrator_pauses_a_tenant_drains_a_host_and_ends_an_application(
         assert_contains(&failure(&service.command([call[0], "other"]).output().unwrap()), wrong);
     }
     assert_contains(&service.run("drain host-2"), "Draining 1 executor");
-    let release = driver.asked_back().await;
+    let release = driver.next_release().await;
     assert_eq!((release.mode(), release.executors), (ReleaseMode::Cordon, vec![2]));
 
     service.run("end app-job");

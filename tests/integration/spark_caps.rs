@@ -89,7 +89,7 @@ fn no_executor_remains_after_its_driver_is_killed() {
         let agents = processes_in(cluster.service.home(), "apportion-agent");
         agents.iter().filter(|_| kill_agent_too).for_each(|&agent| signal(agent, Signal::KILL));
         job.process.signal(Signal::KILL);
-        wait_until("its executors are gone and their room is free", || {
+        wait_until("its executors are gone and their capacity is free", || {
             cluster.service.executor_processes().is_empty() && cluster.service.charged_executors() == 0
         });
     }

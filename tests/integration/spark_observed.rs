@@ -47,12 +47,12 @@ fn the_recorded_targets_are_sparks_own_and_the_coordinators_death_changes_nothin
     }
     wait_until("Spark has released them all", || cluster.service.charged_executors() == 0);
 
-    let story = cluster.service.run("explain job");
+    let timeline = cluster.service.run("explain job");
     let ours: Vec<_> =
-        numbers_after(&["It wants "], &story).into_iter().skip_while(|&target| target == 0).collect();
-    assert_eq!(ours, sparks(job.log()), "{story}");
+        numbers_after(&["It wants "], &timeline).into_iter().skip_while(|&target| target == 0).collect();
+    assert_eq!(ours, sparks(job.log()), "{timeline}");
     assert_eq!(ours, [1, 3, 4, 3, 2, 1, 0]);
-    assert_contains(&story, "would be granted 2 executors in all");
+    assert_contains(&timeline, "would be granted 2 executors in all");
     let used = &cluster.service.json("usage --by app")["rows"][0]["executor_seconds"];
     assert!((0.1..used["total"].as_f64().unwrap()).contains(&used["avoidable"].as_f64().unwrap()), "{used}");
 

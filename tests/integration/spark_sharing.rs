@@ -7,7 +7,7 @@ use crate::support::service::Service;
 use crate::support::spark::{Mode, Spark, on_every_spark};
 use crate::support::{assert_contains, wait_until};
 
-on_every_spark!(an_executor_is_taken_back_in_the_middle_of_a_shuffle_read_with_no_task_failed);
+on_every_spark!(an_executor_is_preempted_in_the_middle_of_a_shuffle_read_with_no_task_failed);
 
 const NOTEBOOKS: &str = "[cluster]\nmax = { executors = 4 }\n[[tenants]]\nname = \"batch\"\n\
                          [[tenants]]\nname = \"notebooks\"\nguaranteed = { executors = 2 }";
@@ -65,7 +65,7 @@ fn a_notebook_gets_its_guarantee_in_attached_mode() {
     a_notebook_gets_its_guarantee_from_a_batch_and_gives_it_back(Mode::Attached);
 }
 
-fn an_executor_is_taken_back_in_the_middle_of_a_shuffle_read_with_no_task_failed(spark: Spark) {
+fn an_executor_is_preempted_in_the_middle_of_a_shuffle_read_with_no_task_failed(spark: Spark) {
     let cluster = spark.cluster("[cluster]\nmax = { executors = 2 }");
     let mut job = cluster.submit("batch", "initialExecutors=2", "slow_reduce 2");
     wait_until("both executors have cached where the shuffle is", || {

@@ -111,7 +111,7 @@ async fn scale_up_and_down(service: &Service, name: &str) {
     driver.work(1, 0, 1).await;
     wait_until("it has registered", || service.status()["applications"][0]["executors"]["running"] == 1);
     driver.send_event(apportion_proto::event::Kind::StageCompleted(Default::default())).await;
-    let release = driver.asked_back().await;
+    let release = driver.next_release().await;
     driver.accept(release).await;
     wait_until("it has gone", || service.charged_executors() == 0);
 }

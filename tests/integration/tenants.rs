@@ -34,7 +34,7 @@ async fn a_dry_run_says_who_would_lose_what_and_a_reload_does_it() {
     );
 
     assert_contains(&stdout(&service.command(["config", "reload"]).output().unwrap()), "Reloaded.");
-    let release = driver.asked_back().await;
+    let release = driver.next_release().await;
     assert_eq!((max(&service), release.executors), (2.into(), vec![5, 4, 3]));
 }
 

@@ -21,7 +21,7 @@ pub enum Activity {
     /// Idle, with shuffle files and no cached block.
     HoldsShuffle,
     HoldsCache,
-    /// Spark has dropped it, or never will use it, and its room is not known to be free.
+    /// Spark has dropped it, or never will use it, and its capacity is not known to be free.
     Leaving,
 }
 

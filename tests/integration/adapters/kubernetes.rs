@@ -109,7 +109,7 @@ async fn a_pod_asks_for_what_is_charged_and_an_eviction_drains_it_at_no_cost_to_
     plane.write("eviction.json", &eviction.to_string());
     plane.kubectl(&format!("create --raw /api/v1/namespaces/team-a/pods/{name}/eviction -f eviction.json"));
 
-    assert_eq!(driver.asked_back().await.mode(), ReleaseMode::Cordon);
+    assert_eq!(driver.next_release().await.mode(), ReleaseMode::Cordon);
     let lost = driver.lost().await;
     assert_contains(&lost.message, "EvictionByEvictionAPI");
     assert!(!lost.caused_by_application);
@@ -143,7 +143,7 @@ async fn a_warm_pod_that_cannot_be_reached_is_given_up_and_the_application_start
         .insert("_SPARK_AUTH_SECRET".to_owned(), "hunter2".to_owned());
     let mut driver = Driver::connect(&service, application).await;
     driver.send(apportion_proto::session_request::Message::Snapshot(Box::default())).await;
-    let release = driver.asked_back().await;
+    let release = driver.next_release().await;
     assert_contains(&service.log(), "cannot assign a warm executor");
     driver.accept(release).await;
     let pods = wait_for("a cold pod has taken its place", || {
@@ -230,7 +230,7 @@ async fn pending_pods_are_bounded_say_why_they_wait_and_are_cancelled_when_deman
     assert!(!names(&pods_once(&plane, "team-b", 29)).contains(&name));
 
     driver.send_event(Kind::StageCompleted(StageAttempt::default())).await;
-    let release = driver.asked_back().await;
+    let release = driver.next_release().await;
     driver.accept(release).await;
     pods_once(&plane, "team-b", 0);
     assert_eq!(creates(&plane, 201), 30);

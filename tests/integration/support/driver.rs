@@ -168,7 +168,7 @@ impl Driver {
         .await
     }
 
-    pub async fn asked_back(&mut self) -> Release {
+    pub async fn next_release(&mut self) -> Release {
         self.expect(|message| if let Down::Release(release) = message { Some(release) } else { None }).await
     }
 

@@ -117,7 +117,7 @@ impl Allocator {
         if self.reservation() == Some(app) && quota.path(leaf).any(is_overbooked) {
             return None;
         }
-        // Nor may anyone take back what it was giving up, while that is awaited.
+        // Nor may anyone keep what it was giving up, while that is awaited.
         if paid != Resources::ZERO
             && self.owed.awaits_releases(quota, leaf)
             && !self.owed.is_guaranteed(quota, leaf, size, paid)

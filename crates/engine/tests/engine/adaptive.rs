@@ -149,7 +149,7 @@ fn a_second_run_asks_at_once_for_what_the_first_turned_out_to_need_even_after_a_
 }
 
 #[test]
-fn the_last_executor_is_kept_longer_while_others_wait_for_room() {
+fn the_last_executor_is_kept_longer_while_others_wait_for_capacity() {
     let kept_for = |others_tasks| {
         let tenants = ["etl", "batch"]
             .map(|name| TenantSpec { policy: Some(PolicyKind::Adaptive), ..tenant(name, []) });

@@ -16,7 +16,7 @@ fn attached_and_managed_applications_draw_on_one_cap() {
 }
 
 #[test]
-fn room_is_freed_only_when_spark_reports_the_executor_gone() {
+fn capacity_is_freed_only_when_spark_reports_the_executor_gone() {
     let mut world = World::of(2);
     world.stop_latency = Millis::from_secs(20);
     let app = world.start(attached("etl", "executorIdleTimeout=5s"));

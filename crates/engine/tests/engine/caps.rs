@@ -1,4 +1,4 @@
-//! Caps, and how room is shared when it is short.
+//! Caps, and how capacity is shared when it is short.
 
 use apportion_engine::Millis;
 use apportion_engine::reasons::Wait;
@@ -73,7 +73,7 @@ fn a_leaving_executor_is_charged_until_it_is_gone() {
 }
 
 #[test]
-fn freed_room_is_shared_evenly_among_those_that_wait() {
+fn freed_capacity_is_shared_evenly_among_those_that_wait() {
     let mut world = World::of(9);
     let first = world.start(application("etl", "minExecutors=9"));
     let waiting = [100, 100, 1].map(|count| world.run("", tasks(count, 600)));
@@ -96,7 +96,7 @@ fn a_tenant_at_its_max_holds_nobody_else_up() {
 }
 
 #[test]
-fn a_small_executor_takes_room_that_a_large_one_cannot_use() {
+fn a_small_executor_takes_capacity_that_a_large_one_cannot_use() {
     let mut world = World::new([("cores", 7)], vec![tenant("etl", [])]);
     let large = world.run("spark.executor.cores=4", tasks(100, 600));
     world.pass(10);

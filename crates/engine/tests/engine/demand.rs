@@ -9,7 +9,7 @@ use crate::world::{World, application};
 
 const STAGE: StageAttempt = StageAttempt { stage: StageId(900), attempt: 0 };
 
-/// A stage that the simulated driver knows nothing of, so the story decides when its tasks run.
+/// A stage that the simulated driver knows nothing of, so the test decides when its tasks run.
 fn submitted(tasks: u32) -> Event {
     Event::StageSubmitted(Stage { id: STAGE, tasks, ..Stage::default() })
 }

@@ -65,7 +65,7 @@ fn only_the_executors_above_the_minimum_are_said_to_go() {
 }
 
 #[test]
-fn a_wait_names_those_who_hold_the_room_if_the_asker_may_see_them() {
+fn a_wait_names_those_who_hold_the_capacity_if_the_asker_may_see_them() {
     let mut world = World::new([("executors", 6)], vec![tenant("etl", []), tenant("secret", [])]);
     for (tenant, minimum) in [("etl", 2), ("secret", 3)] {
         world.start(Registration {

@@ -79,7 +79,7 @@ fn a_container_that_never_registers_is_replaced() {
 }
 
 #[test]
-fn requests_stay_within_the_room_and_are_cancelled_when_demand_ends() {
+fn requests_stay_within_the_capacity_and_are_cancelled_when_demand_ends() {
     let mut world = World::of(30);
     world.start_latency = Millis::from_secs(300);
     let app = world.run("", tasks(5000, 1));
@@ -122,7 +122,7 @@ fn unschedulable_containers_are_the_reason_then_are_deleted_and_then_are_tried_o
     world.pass(299);
     assert_eq!(
         (world.holds(app), world.waits_because(app).as_str()),
-        (20, "its executors cannot start: no node has room")
+        (20, "its executors cannot start: no node has the capacity")
     );
 
     world.pass(3600);
@@ -139,7 +139,7 @@ fn a_container_that_finds_a_host_in_time_is_kept() {
     let mut world = World::of(100);
     world.start_latency = Millis::from_secs(400);
     let app = world.start(application("etl", "minExecutors=1"));
-    world.notify(app, ExecutorId(1), ContainerEvent::Unschedulable("no node has room".to_owned()));
+    world.notify(app, ExecutorId(1), ContainerEvent::Unschedulable("no node has the capacity".to_owned()));
     world.pass(200);
     world.notify(app, ExecutorId(1), ContainerEvent::Present { node: None });
     assert_eq!(world.waits_because(app), "");

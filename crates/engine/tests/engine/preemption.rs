@@ -1,4 +1,4 @@
-//! Borrowed room comes back, cheapest first and with no work lost.
+//! Borrowed capacity comes back, cheapest first and with no work lost.
 
 use apportion_engine::model::Event;
 use apportion_engine::*;
@@ -38,7 +38,7 @@ fn the_first_application_takes_everything_and_gives_half_back() {
 }
 
 #[test]
-fn the_borrower_gets_the_room_again_when_the_owner_is_done() {
+fn the_borrower_gets_the_capacity_again_when_the_owner_is_done() {
     let mut world = world(4, 2);
     let batch = world.run_in("batch", "", tasks(1000, 2));
     world.pass(10);
@@ -220,7 +220,7 @@ fn a_running_gang_is_one_victim_and_the_last() {
 }
 
 #[test]
-fn a_local_checkpoint_follows_a_take_back() {
+fn a_local_checkpoint_follows_a_preemption() {
     let mut world = World::of(2);
     let app = world.run("", tasks(2, 10));
     world.pass(8);
@@ -280,7 +280,7 @@ fn a_large_executor_is_not_starved_by_a_stream_of_small_ones() {
 }
 
 #[test]
-fn room_that_is_kept_for_a_large_executor_is_not_kept_for_ever() {
+fn capacity_that_is_kept_for_a_large_executor_is_not_kept_for_ever() {
     let mut world = World::new([("cores", 4)], vec![tenant("etl", [])]);
     world.start(application("etl", "minExecutors=1"));
     world.run("spark.executor.cores=4", tasks(1, 1000));
@@ -295,7 +295,7 @@ fn room_that_is_kept_for_a_large_executor_is_not_kept_for_ever() {
 }
 
 #[test]
-fn a_tenant_whose_share_falls_as_its_own_applications_even_out_does_not_take_back_for_it() {
+fn a_tenant_whose_share_falls_as_its_own_applications_even_out_does_not_preempt_for_it() {
     let mut world =
         World::new([("cores", 18), ("memory", 16 * 1024)], vec![tenant("a", []), tenant("b", [])]);
     let apps = [("a", 1, 2047, 6), ("b", 2, 1023, 4), ("b", 1, 1023, 4)].map(|(tenant, cores, mib, max)| {

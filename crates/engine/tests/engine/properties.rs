@@ -196,7 +196,7 @@ proptest! {
     #![proptest_config(config())]
 
     #[test]
-    fn steady_demand_comes_to_rest_with_no_room_idle(tenants in trees(true), demands in demands(true)) {
+    fn steady_demand_comes_to_rest_with_no_capacity_idle(tenants in trees(true), demands in demands(true)) {
         let (mut world, apps) = play(&tenants, &demands);
         let moves = |world: &World| (world.launched.len(), world.drivers.values().map(|driver| driver.releases).sum::<usize>());
         // Grace periods and reservations can follow one another, so rest may take a few of them.
@@ -209,7 +209,7 @@ proptest! {
 
         for (demand, &app) in demands.iter().zip(&apps).filter(|&(demand, &app)| world.holds(app) < demand.wants as usize) {
             let shape = &world.drivers[&app].shapes[&ProfileId::DEFAULT];
-            prop_assert!(!fits(&world, demand.tenant, shape), "room idles while application {} waits", app);
+            prop_assert!(!fits(&world, demand.tenant, shape), "capacity idles while application {} waits", app);
         }
         let has_guarantees = tenants.iter().any(|tenant| !tenant.spec.guaranteed.0.is_empty());
         prop_assert!(has_guarantees || world.drivers.values().all(|driver| !driver.lost_work));

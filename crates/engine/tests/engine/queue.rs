@@ -31,7 +31,7 @@ fn drivers_cannot_fill_the_cluster_and_deadlock() {
 }
 
 #[test]
-fn the_room_that_was_held_goes_to_the_driver_and_not_to_another_who_waits() {
+fn the_capacity_that_was_held_goes_to_the_driver_and_not_to_another_who_waits() {
     let mut world = World::of(3);
     let ticket = world.enqueue(application("etl", "minExecutors=3"));
     let other = world.run("", tasks(100, 1000));
@@ -41,7 +41,7 @@ fn the_room_that_was_held_goes_to_the_driver_and_not_to_another_who_waits() {
 }
 
 #[test]
-fn room_is_taken_back_for_a_place_in_the_queue() {
+fn capacity_is_preempted_for_a_place_in_the_queue() {
     let mut world = World::new([("executors", 4)], vec![tenant("batch", []), guaranteed("notebooks", 2)]);
     let batch = world.run_in("batch", "", tasks(1000, 5));
     world.pass(20);
@@ -51,7 +51,7 @@ fn room_is_taken_back_for_a_place_in_the_queue() {
 }
 
 #[test]
-fn an_application_with_no_minimum_waits_only_for_a_seat() {
+fn an_application_with_no_minimum_waits_only_for_a_slot() {
     let mut world =
         World::new([("executors", 1)], vec![TenantSpec { max_applications: Some(2), ..tenant("etl", []) }]);
     let running = world.start(application("etl", "minExecutors=1"));
@@ -79,7 +79,7 @@ fn the_wait_has_a_timeout() {
 }
 
 #[test]
-fn room_is_freed_when_the_driver_never_comes() {
+fn capacity_is_freed_when_the_driver_never_comes() {
     let mut world = World::of(2);
     let tickets = [(); 2].map(|()| world.enqueue(application("etl", "minExecutors=1")));
     world.disconnect(tickets[0]);

@@ -116,7 +116,7 @@ fn a_higher_priority_takes_all_but_the_minimum_within_its_tenant_only() {
 }
 
 #[test]
-fn first_come_order_gives_freed_room_to_the_oldest() {
+fn first_come_order_gives_freed_capacity_to_the_oldest() {
     let mut world =
         World::new([("executors", 6)], vec![TenantSpec { order: Some(Order::Fifo), ..tenant("etl", []) }]);
     let apps = ["", "maxExecutors=4", ""].map(|settings| hungry(&mut world, "etl", settings));

@@ -58,7 +58,7 @@ fn they_give_way_to_real_demand_at_once_and_come_back_only_when_nobody_waits() {
     assert_eq!(world.pass_until(|world| world.holds(app) == 3), world.stop_latency);
     assert_eq!(world.warm.len(), 1);
 
-    // There is room for a warm one, but not for the executor that this one waits for.
+    // There is capacity for a warm one, but not for the executor that this one waits for.
     world.reload([("executors", 9), ("cores", 4)], vec![tenant("etl", [])]);
     let large = world.start(application("etl", "minExecutors=1 spark.executor.cores=4"));
     world.finish(app);
@@ -86,7 +86,7 @@ fn a_tenants_max_holds_and_a_lowered_cap_takes_the_warm_ones_first() {
 }
 
 #[test]
-fn a_restart_keeps_those_that_are_at_work_completes_a_hand_over_and_replaces_the_rest() {
+fn a_restart_keeps_those_that_are_at_work_completes_a_warm_assignment_and_replaces_the_rest() {
     let mut world = warm_world(3, 3);
     let app = world.start(matching(""));
     world.submit(app, tasks(1, 600));
@@ -104,7 +104,7 @@ fn a_restart_keeps_those_that_are_at_work_completes_a_hand_over_and_replaces_the
     assert_eq!(Vec::from_iter(world.warm.keys().map(|name| name.executor.0)), [4]);
 }
 
-fn fail_hand_over(world: &mut World) {
+fn fail_warm_assignment(world: &mut World) {
     world.engine.handle_failed_warm_assignment(
         world.now,
         ContainerId::warm(ExecutorId(1)),
@@ -114,20 +114,20 @@ fn fail_hand_over(world: &mut World) {
 }
 
 #[test]
-fn an_executor_that_registered_stays_though_its_hand_over_seemed_to_fail() {
+fn an_executor_that_registered_stays_though_its_warm_assignment_seemed_to_fail() {
     let mut world = warm_world(5, 2);
     let app = world.start(matching("minExecutors=1"));
     world.pass(10);
-    fail_hand_over(&mut world);
+    fail_warm_assignment(&mut world);
     world.pass(40);
     assert_eq!((world.executors(app), world.launches_of(app).len()), (vec![ExecutorId(1)], 0));
 }
 
 #[test]
-fn after_a_failed_hand_over_the_application_starts_cold() {
+fn after_a_failed_warm_assignment_the_application_starts_cold() {
     let mut world = warm_world(5, 2);
     let app = world.start(matching("minExecutors=1"));
-    fail_hand_over(&mut world);
+    fail_warm_assignment(&mut world);
     world.pass(40);
     assert_eq!((world.executors(app), world.launches_of(app).len()), (vec![ExecutorId(2)], 1));
 }

@@ -96,7 +96,7 @@ fn mean_and_p95(mut values: Vec<f64>) -> String {
 
 pub fn compare(recordings: &[Recording]) {
     let batch: Vec<_> = recordings.par_iter().map(|recording| (recording, alone(recording))).collect();
-    // Free room goes to the lowest share, and nothing is ever taken back.
+    // Free capacity goes to the lowest share, and nothing is ever preempted.
     let plain = cluster(|name| TenantSpec { preemptible: Some(false), ..TenantSpec::named(name) });
     let quarter = || [("executors", EXECUTORS / 4)].into();
     let guaranteed = cluster(|name| match name {
@@ -105,8 +105,8 @@ pub fn compare(recordings: &[Recording]) {
     });
     let rows = [
         ("spark, plain fair sharing", &plain, "spark"),
-        ("spark, taking back", &cluster(TenantSpec::named), "spark"),
-        ("adaptive, taking back", &cluster(TenantSpec::named), "adaptive"),
+        ("spark, preempting", &cluster(TenantSpec::named), "spark"),
+        ("adaptive, preempting", &cluster(TenantSpec::named), "adaptive"),
         ("spark, and a guarantee", &guaranteed, "spark"),
         ("adaptive, and a guarantee", &guaranteed, "adaptive"),
     ];

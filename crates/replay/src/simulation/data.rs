@@ -70,7 +70,7 @@ impl Data {
     }
 
     /// Deals what the executor holds out to `peers`. With none, it is lost.
-    pub fn hand_over(&mut self, from: ExecutorId, peers: &[ExecutorId], events: &mut Vec<Event>) {
+    pub fn migrate(&mut self, from: ExecutorId, peers: &[ExecutorId], events: &mut Vec<Event>) {
         let mut peers = peers.iter().copied().cycle();
         for set in self.by_holder.remove(&from).unwrap_or_default() {
             for (&partition, (_, holder)) in

@@ -125,7 +125,7 @@ impl<'a> Driver<'a> {
             Step::EndMigration(id) => {
                 let peers: Vec<_> =
                     self.executors.iter().filter(|(_, peer)| !peer.is_cordoned).map(|(&id, _)| id).collect();
-                self.data.hand_over(id, &peers, &mut self.events);
+                self.data.migrate(id, &peers, &mut self.events);
                 self.remove(now, id);
             }
             Step::Clean(shuffle) => {
@@ -271,7 +271,7 @@ impl<'a> Driver<'a> {
             self.backlog.insert(task.stage.attempt);
             self.events.push(Event::TaskEnded(task, model::Outcome::Failed));
         }
-        self.data.hand_over(id, &[], &mut self.events);
+        self.data.migrate(id, &[], &mut self.events);
         self.events.push(Event::ExecutorRemoved(id));
     }
 

@@ -4,7 +4,7 @@ use apportion_engine::output::Launch;
 
 use super::*;
 
-const HAND_OVER: Millis = Millis(300);
+const WARM_ASSIGNMENT: Millis = Millis(300);
 
 impl World {
     pub(super) fn run_cluster(&mut self) -> bool {
@@ -88,7 +88,7 @@ impl World {
                 self.engine.handle_launched(self.now, launch.container, Ok(()));
             }
             Effect::Launch(Launch { container, profile, warm: Some(warm), .. }) => {
-                let (name, registers_at) = (ContainerId::warm(warm), self.now + HAND_OVER);
+                let (name, registers_at) = (ContainerId::warm(warm), self.now + WARM_ASSIGNMENT);
                 if self.warm.remove(&name).is_some() {
                     self.containers.insert(container, Container { profile, name, registers_at, exits: None });
                 }
@@ -113,7 +113,7 @@ impl World {
                     self.engine.handle_container_event(
                         self.now,
                         id,
-                        ContainerEvent::Unschedulable("no node has room".to_owned()),
+                        ContainerEvent::Unschedulable("no node has the capacity".to_owned()),
                     );
                 }
             }
