@@ -127,3 +127,18 @@ fn a_large_allocation_is_made_over_several_polls_so_that_others_are_heard_betwee
     assert!(polls > 1);
     assert_eq!(engine.application_status(now, app).unwrap().starting, 100_000);
 }
+
+/// The one that docs/architecture.md follows.
+#[test]
+fn a_guarantee_gets_an_idle_executor_at_once_a_drained_one_later_and_the_last_by_a_kill() {
+    let mut world = World::new([("executors", 3)], vec![tenant("batch", []), owner(3)]);
+    let batch = world.start(application("batch", "initialExecutors=3"));
+    world.pass(3);
+    world.submit(batch, tasks(1, 3600));
+    world.submit(batch, tasks(1, 10));
+    let (notebook, start) = (world.start(application("owner", "minExecutors=3")), world.now);
+    world.pass(60);
+    let launches = world.launched.iter().filter(|(_, id)| id.app == notebook);
+    let seconds: Vec<_> = launches.map(|&(at, _)| (at - start).0 / 1000).collect();
+    assert_eq!((seconds, world.driver(batch).killed_tasks), (vec![1, 11, 31], 1));
+}
