@@ -38,12 +38,21 @@ struct Load {
     hello: fn(u32) -> Hello,
     /// With none, the stream stays silent.
     messages: fn() -> Vec<Up>,
+    /// How many of the streams send the messages. They are the last.
+    senders: u32,
     /// How many more connections ask for the status, again and again.
     pollers: u32,
 }
 
 /// One stream that stays silent. Loads differ from this.
-const BASE: Load = Load { name: "", streams: 1, hello: |_| application(""), messages: Vec::new, pollers: 0 };
+const BASE: Load = Load {
+    name: "",
+    streams: 1,
+    hello: |_| application(""),
+    messages: Vec::new,
+    senders: u32::MAX,
+    pollers: 0,
+};
 
 const LOADS: &[Load] = &[
     Load { name: "nothing", streams: 0, ..BASE },
@@ -111,6 +120,13 @@ const LOADS: &[Load] = &[
         ..BASE
     },
     Load { name: "15,000 idle applications", streams: 15_000, ..BASE },
+    Load {
+        name: "12,000 applications, of which 30 send the largest snapshots",
+        streams: 12_000,
+        senders: 30,
+        messages: largest_snapshots,
+        ..BASE
+    },
     Load { name: "200 callers of status, with 5,000 applications", streams: 5000, pollers: 200, ..BASE },
 ];
 
@@ -203,8 +219,9 @@ fn cached_blocks() -> Vec<Up> {
 #[tokio::main(flavor = "current_thread")]
 async fn apply(load: &Load, messages: Vec<Encoded>, client: &Client, stop: &CancellationToken) {
     let stream = async |number| {
+        let messages = if load.streams - number <= load.senders { &messages[..] } else { &[] };
         loop {
-            client.send((load.hello)(number), messages.clone().into_iter().cycle()).await;
+            client.send((load.hello)(number), Vec::from(messages).into_iter().cycle()).await;
             sleep(PAUSE).await;
         }
     };

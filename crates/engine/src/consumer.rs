@@ -44,7 +44,7 @@ pub struct Start {
     pub count: u32,
     pub size: Resources,
     /// The part of `size` that the consumer is charged for already.
-    pub paid: Resources,
+    pub already_charged: Resources,
 }
 
 /// Change one only through `Cluster::change`, which keeps the quota tree and the timers true to it.

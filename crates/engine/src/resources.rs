@@ -239,6 +239,12 @@ impl Resources {
         self.guaranteed_dimensions(guarantee).map(covered).reduce(|all, one| all && one).unwrap_or(false)
     }
 
+    /// How many of `self` a tenant that holds `held` is guaranteed on top.
+    pub fn times_within(self, guarantee: Self, held: Self) -> u64 {
+        let times = |at: usize| guarantee.0[at].saturating_sub(held.0[at]) / self.0[at];
+        self.guaranteed_dimensions(guarantee).map(times).min().unwrap_or(0)
+    }
+
     /// Whether a tenant that holds `held` could lose `self` and still have its guarantee.
     pub fn is_beyond(self, guarantee: Self, held: Self) -> bool {
         let kept = |at: usize| held.0[at].saturating_sub(self.0[at]) >= guarantee.0[at];

@@ -18,7 +18,9 @@ mod warm;
 mod world;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 use std::sync::Mutex;
+use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::future::{join_all, join3};
@@ -58,6 +60,8 @@ const MUST_HAPPEN: &[&str] = &[
     "guarantee met after its grace period",
 ];
 
+const MOST_POLLS: u32 = 1_000_000;
+
 /// Returns how often each thing happened.
 fn run(seed: u64) -> BTreeMap<&'static str, u64> {
     fastrand::seed(seed);
@@ -77,8 +81,16 @@ fn run(seed: u64) -> BTreeMap<&'static str, u64> {
                 sleep(Duration::from_secs(1)).await;
             }
         };
+        // The clock moves only when all is waiting, so a task that never waits would stop it.
+        let mut polls = 0;
+        let keeps_time = std::future::poll_fn(|_| {
+            polls += 1;
+            assert!(polls < MOST_POLLS, "something never comes to rest, at {:?}", sim.with(|world| world.now()));
+            Poll::<Infallible>::Pending
+        });
         tokio::select! {
             biased;
+            never = keeps_time => match never {},
             (.., never) = everything => match never {},
             over = timeout(FAULTS_LAST + RECOVERY, nothing_is_left) => assert!(over.is_ok(), "{}", sim.with(|world| world.leftovers())),
         }

@@ -19,7 +19,7 @@ use crate::time::Time;
 pub fn wait(plan: &Plan, quota: &QuotaTree, leaf: QueueId) -> Option<Wait> {
     match plan.connection.state() {
         ConnectionState::Absent => return Some(Wait::DriverAbsent),
-        ConnectionState::Connected if plan.supply.takes_orders() => {}
+        ConnectionState::Connected if plan.supply.is_enforced() => {}
         _ => return None,
     }
     let lacks = |profile| plan.expected(profile) < plan.wanted(profile);
@@ -77,7 +77,7 @@ pub fn count(plan: &Plan, status: &mut ApplicationStatus) {
         }
         let (load, granted) = (plan.model.demand.load(profile), plan.supply.granted(profile));
         let running = plan.model.executors.count(profile).active.min(charged);
-        let starting = if plan.supply.takes_orders() { granted.saturating_sub(running) } else { 0 };
+        let starting = if plan.supply.is_enforced() { granted.saturating_sub(running) } else { 0 };
         granted_in_all += granted;
         status.pending_tasks += load.pending + load.pending_copies;
         status.running_tasks += load.running;
@@ -86,7 +86,7 @@ pub fn count(plan: &Plan, status: &mut ApplicationStatus) {
         status.starting += starting;
         status.leaving += charged.saturating_sub(running + starting);
     }
-    status.would_hold = (!plan.supply.takes_orders()).then_some(granted_in_all);
+    status.would_hold = (!plan.supply.is_enforced()).then_some(granted_in_all);
 }
 
 pub fn executors(plan: &Plan) -> Vec<ExecutorStatus> {

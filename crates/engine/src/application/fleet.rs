@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use super::release::{Input, State};
 use super::releases::{Mirrors, Releases};
 use super::victims;
+use crate::by_profile::ByProfile;
 use crate::conf::{Profile, Settings};
 use crate::context::Context;
 use crate::ids::{ExecutorId, ProfileId};
@@ -13,6 +14,9 @@ use crate::model::{Event, Model, Snapshot, Status};
 use crate::output::ReleaseMode;
 use crate::reasons::ReleaseCause;
 use crate::supply::Supply;
+
+/// A driver can claim any number of executors. No more of them are asked for until fewer than this are leaving.
+const OVERSHOOT_AT_ONCE: usize = 2000;
 
 #[derive(Clone, Debug)]
 pub struct Fleet {
@@ -165,22 +169,36 @@ impl Fleet {
         self.release(cx, registered, ReleaseMode::Cordon, ReleaseCause::Terminating);
     }
 
-    /// Begins to release the executors that no cap has admitted, and says whether there were any.
-    pub fn release_overshoot(&mut self, cx: &mut Context, profiles: impl Iterator<Item = ProfileId>) -> bool {
-        if self.releases.is_paused(cx.now) {
-            return false;
+    /// Begins to release the executors that no cap has admitted, and says how many. `spared` has every profile, with
+    /// how many of those stay.
+    pub fn release_overshoot(
+        &mut self,
+        cx: &mut Context,
+        spared: impl Iterator<Item = (ProfileId, u32)>,
+    ) -> usize {
+        if self.releases.is_paused(cx.now) || self.releases.len() >= OVERSHOOT_AT_ONCE {
+            return 0;
         }
-        let mut unadmitted = Vec::new();
-        for profile in profiles {
-            let excess =
-                self.model.executors.count(profile).active.saturating_sub(self.supply.staying(profile));
+        let mut counts = ByProfile::default();
+        for (profile, spared) in spared {
+            let active = self.model.executors.count(profile).active;
+            let excess = active.saturating_sub(self.supply.staying(profile) + spared);
             if excess > 0 {
-                unadmitted.extend(victims::cheapest(&self.model, profile, excess));
+                *counts.get_or_default(profile) = excess;
             }
         }
-        let has_any = !unadmitted.is_empty();
+        if counts.iter().len() == 0 {
+            return 0;
+        }
+        let unadmitted = victims::cheapest(&self.model, counts, OVERSHOOT_AT_ONCE);
+        let count = unadmitted.len();
         self.release_gently(cx, unadmitted, ReleaseCause::Overshoot);
-        has_any
+        count
+    }
+
+    /// Roughly how many bytes it takes.
+    pub fn footprint(&self) -> usize {
+        self.model.footprint() + self.releases.len() * 160
     }
 
     pub fn has_blocked_releases(&self) -> bool {

@@ -1,13 +1,13 @@
-//! The memory that an application's model takes, counted against the limits on it and on its token.
+//! The memory that an application's reports keep in use, counted against the limits on it and on its token.
 
+use super::fleet::Fleet;
 use crate::directory::Directory;
-use crate::model::Model;
 use crate::options::Options;
 use crate::reasons::EndReason;
 
 /// Task events between two checks.
 const CHECK_EVERY: usize = 64;
-/// Bytes. The token's total is updated only when the model has grown or shrunk by a step.
+/// Bytes. The token's total is updated only when the application has grown or shrunk by a step.
 const STEP: usize = 4096;
 
 #[derive(Clone, Debug, Default)]
@@ -30,7 +30,7 @@ impl Footprint {
     /// Brings the token's total up to date, and says why the application must end, if it must.
     pub fn check(
         &mut self,
-        model: &Model,
+        fleet: &Fleet,
         token: &str,
         directory: &mut Directory,
         options: &Options,
@@ -39,10 +39,10 @@ impl Footprint {
         if options.is_trace {
             return None;
         }
-        if let Some((what, limit)) = model.passed_limit() {
+        if let Some((what, limit)) = fleet.model().passed_limit() {
             return Some(EndReason::OverLimit { what, limit });
         }
-        let bytes = model.footprint().next_multiple_of(STEP);
+        let bytes = fleet.footprint().next_multiple_of(STEP);
         let before = std::mem::replace(&mut self.counted_bytes, bytes);
         if bytes == before {
             return None;

@@ -24,7 +24,7 @@ use fleet::Fleet;
 use footprint::Footprint;
 pub use plan::MAX_EXECUTORS;
 use plan::Plan;
-use pools::Pools;
+use pools::{Pool, Pools};
 use recorder::TimelineRecorder;
 use release::Input;
 use rules::Rules;
@@ -48,7 +48,7 @@ use crate::recovery::RecoveredApplication;
 use crate::registration::Registration;
 use crate::resources::{Dimensions, Resources};
 use crate::status::{ApplicationStatus, ExecutorStatus};
-use crate::supply::{Admission, Driver, DriverView, Fallout, Managed, Supply};
+use crate::supply::{Admission, ContainerOutcome, Driver, DriverView, Managed, Supply};
 use crate::tenants::Tenant;
 use crate::terms::{self, Terms};
 use crate::time::Time;
@@ -206,7 +206,7 @@ impl Application {
 
     /// Says whether the executor is one that the application may have.
     fn register(&mut self, cx: &mut Context, id: ExecutorId, profile: ProfileId) -> bool {
-        self.pools.get(profile).is_some()
+        self.model().profiles.contains_key(&profile)
             && self.fleet.register(cx, self.connection.is_recovered(), id, profile)
     }
 
@@ -234,7 +234,7 @@ impl Application {
 
     /// Counts its memory against its token's, and says why it must end for what its driver has reported, if it must.
     pub fn check_limits(&mut self, directory: &mut Directory, options: &Options) -> Option<EndReason> {
-        self.footprint.check(self.fleet.model(), &self.registration.token, directory, options)
+        self.footprint.check(&self.fleet, &self.registration.token, directory, options)
     }
 
     pub fn counted_bytes(&self) -> usize {
@@ -252,7 +252,7 @@ impl Application {
                     // What it had before a restart stands, whatever the caps have become.
                     Some(pool) if pool.shape == spec.shape => {}
                     Some(_) => return Err(Refusal::ProfileChanged),
-                    None if self.fleet.supply().takes_orders() => {
+                    None if self.fleet.supply().is_enforced() => {
                         let driver = self.driver.as_deref().map(Driver::shape);
                         terms::check_fits(cx.quota, self.leaf, &spec.shape, driver)?;
                     }
@@ -290,12 +290,12 @@ impl Application {
     pub fn handle_container_news(
         &mut self,
         cx: &mut Context,
-        news: impl FnOnce(&mut Managed, &mut Context, DriverView) -> Fallout,
+        news: impl FnOnce(&mut Managed, &mut Context, DriverView) -> ContainerOutcome,
     ) {
         let (supply, model) = self.fleet.supply_and_model();
         let driver = DriverView { model, is_connected: self.connection.is_connected() };
         let Some(managed) = supply.managed_mut() else { return };
-        let Fallout { lost, end } = news(managed, cx, driver);
+        let ContainerOutcome { lost, end } = news(managed, cx, driver);
         if !lost.is_empty() || !managed.terminating().is_empty() {
             self.policy.wake(cx.now);
         }
@@ -310,7 +310,7 @@ impl Application {
     // Releases.
 
     fn can_be_asked(&self) -> bool {
-        self.connection.is_connected() && self.supply().takes_orders()
+        self.connection.is_connected() && self.supply().is_enforced()
     }
 
     /// Returns how many of its executors are there.
@@ -326,9 +326,22 @@ impl Application {
         self.fleet.cancel_blocked_releases(cx);
     }
 
-    /// Begins to release the executors that no cap has admitted, and says whether there were any.
-    pub fn release_overshoot(&mut self, cx: &mut Context) -> bool {
-        self.can_be_asked() && self.fleet.release_overshoot(cx, self.pools.iter().map(|(profile, _)| profile))
+    /// Begins to release the executors that no cap has admitted, and says how many. Those stay that a guarantee's
+    /// pending allocation is about to admit.
+    pub fn release_overshoot(&mut self, cx: &mut Context) -> usize {
+        if !self.can_be_asked() {
+            return 0;
+        }
+        let covered = |pool: &Pool| cx.quota.guaranteed_count(self.leaf, pool.size).min(pool.pending);
+        let spared: Vec<_> = self.pools.iter().map(|(profile, pool)| (profile, covered(pool))).collect();
+        self.fleet.release_overshoot(cx, spared.into_iter())
+    }
+
+    /// Whether `guarantee` names a resource of every executor that is leaving.
+    pub fn releases_only_what_is_in(&self, guarantee: Resources) -> bool {
+        let is_leaving =
+            |profile| self.model().executors.count(profile).active < self.supply().charged(profile);
+        self.pools.iter().all(|(profile, pool)| pool.size.overlaps(guarantee) || !is_leaving(profile))
     }
 
     pub fn kill_overshoot(&mut self, cx: &mut Context, cutoff: Time) {
@@ -364,9 +377,9 @@ impl Application {
     /// Unwanted containers are cancelled through the driver, because one may register and get a task at any moment.
     fn expire_starts(&mut self, cx: &mut Context) {
         for profile in self.plan(cx.now).profiles().collect::<Vec<_>>() {
-            self.handle_container_news(cx, |managed, cx, driver| Fallout {
+            self.handle_container_news(cx, |managed, cx, driver| ContainerOutcome {
                 end: managed.expire_starts(cx, driver, profile),
-                ..Fallout::default()
+                ..ContainerOutcome::default()
             });
             let wanted = self.plan(cx.now).wanted(profile);
             let unwanted =
@@ -379,7 +392,7 @@ impl Application {
         let others_wait = cx.quota.others_wait(self.leaf);
         let mut overdue =
             self.policy.tick(cx.now, self.fleet.model(), self.rules.migration.shuffle, others_wait);
-        if !self.fleet.supply().takes_orders() {
+        if !self.fleet.supply().is_enforced() {
             let releasable = what_if::releasable(&self.plan(cx.now), overdue);
             return what_if::release(cx, &mut self.fleet, releasable);
         }
@@ -439,7 +452,7 @@ impl Application {
 
     pub fn status(&self, now: Time, quota: &QuotaTree, mut status: ApplicationStatus) -> ApplicationStatus {
         explain::count(&self.plan(now), &mut status);
-        status.escapes_enforcement = !self.fleet.supply().takes_orders() && self.rules.tenant_enforces;
+        status.escapes_enforcement = !self.fleet.supply().is_enforced() && self.rules.tenant_enforces;
         status.wait = explain::wait(&self.plan(now), quota, self.leaf);
         status
     }
@@ -482,7 +495,7 @@ impl Consumer for Application {
     fn settle(&mut self, cx: &mut Context) -> QuotaUsage {
         let (now, contact) = (cx.now, self.connection.contact(cx.now));
         self.driver.iter_mut().for_each(|driver| driver.settle(now, contact));
-        if !self.fleet.supply().takes_orders() && self.connection.is_connected() {
+        if !self.fleet.supply().is_enforced() && self.connection.is_connected() {
             let plan = self.plan(now);
             let wanted = plan.profiles().map(|profile| plan.wanted(profile)).collect();
             let driver = self.driver.as_deref().map_or(Resources::ZERO, Driver::size);
@@ -550,7 +563,7 @@ impl Consumer for Application {
                 wait: explain::wait(&plan, cx.quota, self.leaf),
             };
             // The grant goes before any release, or an attached application would replace the executors that it gives up.
-            if self.fleet.supply().takes_orders() && (must_acknowledge || self.mailbox.is_news(&summary)) {
+            if self.fleet.supply().is_enforced() && (must_acknowledge || self.mailbox.is_news(&summary)) {
                 self.recorder.note_wait(&summary.wait);
                 let starting =
                     plan.profiles().flat_map(|profile| self.fleet.supply().awaited(profile, ExecutorId::MAX));
@@ -564,7 +577,7 @@ impl Consumer for Application {
                 self.mailbox.push(Message::Lost(lost));
             }
         }
-        self.recorder.flush(cx, !self.fleet.supply().takes_orders());
+        self.recorder.flush(cx, !self.fleet.supply().is_enforced());
         self.mailbox.send(cx);
     }
 
@@ -690,7 +703,7 @@ impl Consumer for Application {
             driver.is_selected = false;
             driver.charge_mut().reclaim(cx.now, 1);
             // As with its executors, there is nothing to wait for.
-            if !self.fleet.supply().takes_orders() {
+            if !self.fleet.supply().is_enforced() {
                 driver.charge_mut().force(cx.now, 1);
             }
             unnamed += 1;

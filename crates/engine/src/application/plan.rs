@@ -74,7 +74,7 @@ impl Plan<'_> {
 
     /// The admitted executors that are not leaving, and that the driver cannot be asked for by id.
     pub fn unregistered(&self, profile: ProfileId) -> u32 {
-        let named = if self.supply.takes_orders() { self.model.executors.count(profile).active } else { 0 };
+        let named = if self.supply.is_enforced() { self.model.executors.count(profile).active } else { 0 };
         self.supply.staying(profile).saturating_sub(named)
     }
 
@@ -95,7 +95,7 @@ impl Plan<'_> {
     }
 
     pub fn may_request(&self) -> bool {
-        self.connection.is_connected() && self.hold.is_none() && self.supply.takes_orders()
+        self.connection.is_connected() && self.hold.is_none() && self.supply.is_enforced()
     }
 
     /// A gang is started whole, whatever its size.
@@ -153,8 +153,9 @@ impl Plan<'_> {
     pub fn next_start(&self, profile: ProfileId) -> Option<Start> {
         let pool = self.pools.get(profile).filter(|pool| pool.pending > 0)?;
         let count = self.gang(profile).saturating_sub(self.supply.granted(profile)).clamp(1, pool.pending);
-        let paid = pool.size * self.supply.paid_for(self.model, profile, count) + self.driver_lacks().1;
-        Some(Start { count, size: self.size_of(profile, count), paid })
+        let already_charged =
+            pool.size * self.supply.still_charged(self.model, profile, count) + self.driver_lacks().1;
+        Some(Start { count, size: self.size_of(profile, count), already_charged })
     }
 
     /// The easiest class in which the pool may have an executor to give.
@@ -180,7 +181,7 @@ impl Plan<'_> {
     }
 
     fn cannot_be_asked(&self) -> bool {
-        !self.supply.takes_orders() || self.connection.is_unreachable(self.now)
+        !self.supply.is_enforced() || self.connection.is_unreachable(self.now)
     }
 
     pub fn usage(&self) -> QuotaUsage {
@@ -195,7 +196,7 @@ impl Plan<'_> {
                 .reclaimable
                 .extend(self.class(profile, pool).map(|class| Reclaimable { class, size: pool.size }));
             unenforced.overshoot = unenforced.overshoot + overshoot;
-            if !self.supply.takes_orders() {
+            if !self.supply.is_enforced() {
                 let kept = self.supply.charged(profile) - self.supply.avoidable(profile);
                 unenforced.observed_if_attached = unenforced.observed_if_attached + pool.size * kept;
             }
@@ -218,7 +219,7 @@ impl Plan<'_> {
                     .extend((!self.has_pending()).then_some(Reclaimable { class, size: staying }));
             }
         }
-        if !self.supply.takes_orders() {
+        if !self.supply.is_enforced() {
             unenforced.observed = usage.entitled;
         }
         usage.requests.extend(self.requests().map(|(.., size)| size));

@@ -70,7 +70,7 @@ impl TimelineRecorder {
 
     /// Notes how the counts have changed since the last time, however often they did.
     pub fn note_counts(&mut self, plan: &Plan) {
-        let is_real = plan.supply.takes_orders();
+        let is_real = plan.supply.is_enforced();
         for profile in plan.profiles() {
             let (wanted, granted) = (plan.wanted(profile), plan.supply.granted(profile));
             let lacks = is_real && wanted > plan.model.executors.count(profile).active;

@@ -189,7 +189,9 @@ impl Release {
             }
             (_, Reconnected { listed: Status::Draining, .. }) => self.enter(Cordoned),
             (Blocked, Reconnected { .. }) => Step::Continue,
-            (Requested, Declined { may_keep: true } | TimedOut { may_keep: true }) => Step::Keep,
+            // Only `IF_IDLE` has a reason to be declined. To give up on a cordon at once would be to ask for it again at once.
+            (Requested, Declined { may_keep: true }) if self.unanswered != Some(Cordon) => Step::Keep,
+            (Requested, TimedOut { may_keep: true }) => Step::Keep,
             (_, Reconnected { may_keep: true, .. }) => Step::Keep,
             (Requested, Declined { .. }) => {
                 self.timer = now + PAUSE_AFTER_DECLINE;

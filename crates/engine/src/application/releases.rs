@@ -57,6 +57,10 @@ impl Releases {
         self.iter().filter(|(_, release)| test(release)).map(|(id, _)| id).collect()
     }
 
+    pub fn len(&self) -> usize {
+        self.by_id.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.by_id.is_empty()
     }
@@ -92,7 +96,7 @@ impl Releases {
         let registered = mirrors.model.executors.get(id).map(|executor| executor.profile);
         let awaited = || mirrors.supply.container(id).filter(|c| c.is_awaited()).map(|c| c.profile);
         let Some(profile) = registered.or_else(awaited) else { return false };
-        if self.by_id.contains_key(&id) || !mirrors.supply.takes_orders() {
+        if self.by_id.contains_key(&id) || !mirrors.supply.is_enforced() {
             return false;
         }
         let (cause, mode) = ours.unzip();

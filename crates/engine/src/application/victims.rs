@@ -3,8 +3,10 @@
 //! Victims are selected one at a time, and released only if enough are found for the one who waits.
 
 use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
 use super::plan::Plan;
+use crate::by_profile::ByProfile;
 use crate::ids::{ExecutorId, ProfileId, TaskId};
 use crate::model::{Executor, Model, Status};
 use crate::quota::PreemptionClass;
@@ -74,9 +76,23 @@ fn rank(model: &Model, profile: ProfileId) -> Vec<Cost> {
     costs
 }
 
-/// The `count` cheapest of the pool's active executors, whatever they hold.
-pub fn cheapest(model: &Model, profile: ProfileId, count: u32) -> Vec<ExecutorId> {
-    rank(model, profile).iter().rev().take(count as usize).map(Cost::executor).collect()
+/// The cheapest active executors, whatever they hold: `counts` of each profile, and at `most` in all.
+pub fn cheapest(model: &Model, mut counts: ByProfile<u32>, most: usize) -> Vec<ExecutorId> {
+    let active =
+        model.executors.iter().filter(|(_, e)| e.status == Status::Active && counts.get(e.profile).is_some());
+    let mut costs: BinaryHeap<_> =
+        active.map(|(id, e)| Reverse((Cost::of(model, id, e), e.profile))).collect();
+    let wanted = counts.iter().map(|(_, &count)| count as usize).sum::<usize>().min(most);
+    let mut cheapest = Vec::new();
+    while cheapest.len() < wanted
+        && let Some(Reverse((cost, profile))) = costs.pop()
+    {
+        if let Some(left) = counts.get_mut(profile).filter(|left| **left > 0) {
+            *left -= 1;
+            cheapest.push(cost.executor());
+        }
+    }
+    cheapest
 }
 
 /// What an application's executors have in common that bears on whether one may be preempted.
@@ -232,11 +248,10 @@ impl Victims {
         let Some(selected) = self.count().checked_sub(pending) else { return Ok(Victim::Pending) };
         let Some(selected) = selected.checked_sub(plan.unregistered(profile)) else {
             let before = self.selected.last().and_then(Victim::executor).unwrap_or(ExecutorId::MAX);
-            return Ok(plan
-                .supply
-                .awaited(profile, before)
-                .next_back()
-                .map_or(Victim::Unfilled, Victim::Starting));
+            if plan.supply.charge(profile).is_some() {
+                return Ok(Victim::Unfilled);
+            }
+            return plan.supply.awaited(profile, before).next_back().map(Victim::Starting).ok_or(Time::NEVER);
         };
         let eligibility = Eligibility::new(plan, class, selected);
         loop {

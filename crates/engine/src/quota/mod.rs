@@ -228,6 +228,12 @@ impl QuotaTree {
         self.contests.open(self.queues[at].limits.depth, at);
     }
 
+    /// The contest was not tried, and is to be with those that have stalled.
+    pub fn defer_contest(&mut self, at: QueueId) {
+        self.contests.stall(self.queues[at].limits.depth, at);
+        self.contests.loosen();
+    }
+
     pub fn is_at_rest(&self) -> bool {
         self.contests.is_empty() && !self.has_freed
     }
@@ -363,6 +369,12 @@ impl QuotaTree {
     /// where no request would be covered.
     pub fn is_short_of_a_guarantee(&self, leaf: QueueId) -> bool {
         self.guarantees(leaf).any(|(at, guarantee)| (guarantee - self.totals(at).used) != Resources::ZERO)
+    }
+
+    /// How many more of `size` a guarantee above `leaf` covers.
+    pub fn guaranteed_count(&self, leaf: QueueId, size: Resources) -> u32 {
+        let covered = |(at, guarantee)| size.times_within(guarantee, self.totals(at).used);
+        self.guarantees(leaf).map(covered).max().unwrap_or(0).try_into().unwrap_or(u32::MAX)
     }
 
     pub fn overshoot(&self, id: QueueId) -> Resources {

@@ -16,6 +16,7 @@ use crate::time::{Millis, Time};
 pub struct Allocator {
     pending: PendingAllocations,
     reservations: Reservations,
+    was_reserved_for_guarantee: bool,
     /// What guarantees were owed when pending allocations were last tried, and have been allocated since.
     owed: Owed,
     /// One of them may be able to start, though no capacity has been freed.
@@ -63,9 +64,14 @@ impl Allocator {
             }
             let has_pending = |app| self.pending.of(app).next().is_some();
             match skipped.and_then(|skipped| self.reservations.note_skipped(cluster, &skipped, has_pending)) {
-                Some((app, size)) => self.allocate(cluster, app, size),
-                None => self.serve(cluster, claim.app, claim.size),
-            };
+                Some((app, size)) => {
+                    self.allocate(cluster, app, size);
+                    self.was_reserved_for_guarantee = self.is_reservation_guaranteed(cluster);
+                }
+                None => {
+                    self.serve(cluster, claim.app, claim.size);
+                }
+            }
         }
         true
     }
@@ -97,10 +103,10 @@ impl Allocator {
         self.pending.add(
             AllocationId { due, app, profile },
             Allocation { leaf, count },
-            start.size - start.paid,
+            start.size - start.already_charged,
         );
-        if self.owed.is_guaranteed(cluster.quota(), leaf, size, start.paid) {
-            self.owed.add(cluster.quota(), leaf, size - start.paid);
+        if self.owed.is_guaranteed(cluster.quota(), leaf, size, start.already_charged) {
+            self.owed.add(cluster.quota(), leaf, size - start.already_charged);
             // It may be due before some of those that it has had to leave capacity for.
             self.should_retry = true;
         }
@@ -110,17 +116,17 @@ impl Allocator {
     /// Starts the profile's next pending executors if that leaves free all that is owed, and says how many they were.
     fn try_start(&self, cluster: &mut Cluster, app: AppId, profile: ProfileId) -> Option<u32> {
         let (consumer, quota) = (cluster.get(app)?, cluster.quota());
-        let (leaf, Start { count, size, paid }) =
+        let (leaf, Start { count, size, already_charged }) =
             (consumer.leaf(), consumer.next_start(cluster.now(), profile)?);
         // A reservation must not take the capacity that is being freed for another.
         let is_overbooked = |at| quota.shortfall(at, Total::Entitled, Resources::ZERO) != Resources::ZERO;
         if self.reservation() == Some(app) && quota.path(leaf).any(is_overbooked) {
             return None;
         }
-        // Nor may anyone keep what it was giving up, while that is awaited.
-        if paid != Resources::ZERO
+        // An attached application may not raise its grant into capacity that it is releasing for a guarantee.
+        if already_charged != Resources::ZERO
             && self.owed.awaits_releases(quota, leaf)
-            && !self.owed.is_guaranteed(quota, leaf, size, paid)
+            && !self.owed.is_guaranteed(quota, leaf, size, already_charged)
         {
             return None;
         }
@@ -130,7 +136,7 @@ impl Allocator {
             }
             None => Default::default(),
         };
-        if !self.owed.leaves_headroom(quota, leaf, size - paid, warm_size) {
+        if !self.owed.leaves_headroom(quota, leaf, size - already_charged, warm_size) {
             return None;
         }
         cluster.assign_warm(app, &warm);
@@ -190,7 +196,7 @@ impl Allocator {
         cluster.get(id.app).is_some_and(|consumer| {
             let start = consumer.next_start(cluster.now(), id.profile);
             start.is_some_and(|start| {
-                self.owed.is_guaranteed(cluster.quota(), consumer.leaf(), start.size, start.paid)
+                self.owed.is_guaranteed(cluster.quota(), consumer.leaf(), start.size, start.already_charged)
             })
         })
     }
@@ -212,6 +218,19 @@ impl Allocator {
             owed.add(cluster.quota(), allocation.leaf, size.unwrap_or_default());
         }
         owed
+    }
+
+    fn is_reservation_guaranteed(&self, cluster: &Cluster) -> bool {
+        let mut reserved = self.reservation().into_iter().flat_map(|app| self.pending.of(app));
+        reserved.any(|id| add_if_guaranteed(&mut Owed::default(), cluster, id, self.pending.count(id)))
+    }
+
+    /// Nobody makes way for a reservation. So one that a guarantee has come to cover becomes a request again, which
+    /// may preempt.
+    pub fn review_reservation(&mut self, cluster: &mut Cluster) {
+        if !self.was_reserved_for_guarantee && self.is_reservation_guaranteed(cluster) {
+            self.cancel_reservation(cluster);
+        }
     }
 
     pub fn cancel_reservation(&mut self, cluster: &mut Cluster) {
@@ -261,16 +280,18 @@ impl Allocator {
 /// Adds as many of an allocation's `count` executors as a guarantee covers, and says whether there were any.
 pub fn add_if_guaranteed(owed: &mut Owed, cluster: &Cluster, id: AllocationId, count: u32) -> bool {
     let Some(consumer) = cluster.get(id.app).filter(|_| count > 0) else { return false };
-    let Some(Start { count: together, paid, .. }) = consumer.next_start(cluster.now(), id.profile) else {
+    let Some(Start { count: together, already_charged, .. }) = consumer.next_start(cluster.now(), id.profile)
+    else {
         return false;
     };
     let (quota, leaf) = (cluster.quota(), consumer.leaf());
     let count = count.min(consumer.pending(id.profile));
-    let covered =
-        most_that(count, |count| owed.is_guaranteed(quota, leaf, consumer.size_of(id.profile, count), paid));
+    let covered = most_that(count, |count| {
+        owed.is_guaranteed(quota, leaf, consumer.size_of(id.profile, count), already_charged)
+    });
     let is_owed = covered >= together.min(count);
     if is_owed {
-        owed.add(quota, leaf, consumer.size_of(id.profile, covered) - paid);
+        owed.add(quota, leaf, consumer.size_of(id.profile, covered) - already_charged);
     }
     is_owed
 }

@@ -97,7 +97,7 @@ pub fn free(cluster: &mut Cluster, demand: Demand, victims: &mut Victims) {
     let mut kills = BTreeMap::<AppId, Vec<Holding>>::new();
     for Candidate { order, leaf, leaving } in candidates {
         // Only a lowered cap takes a tenant below its guarantee, and only by the victims that it selected.
-        let is_for_cap = owed == Resources::ZERO && !order.is_bystander;
+        let is_for_cap = matches!(demand.total, Total::Used) && !order.is_bystander;
         let helps = leaving.size.overlaps(short)
             && (is_for_cap || losses.leave_guarantees(quota, demand, leaf, leaving.size));
         // A gang is one victim: the rest of it could not go on.

@@ -17,11 +17,12 @@ pub use admission::AdmissionQueue;
 use allocator::Allocator;
 pub use cluster::{Agenda, Applications, Books, Cluster, find};
 pub use containers::ContainerNews;
-use overshoot::Spoken;
+use overshoot::CommittedCapacity;
 use preemption::{Cause, Preemptor, Victims};
 use smallvec::SmallVec;
 pub use ticket::Ticket;
 
+use crate::consumer::Consumer;
 use crate::ids::{AppId, ProfileId};
 use crate::quota::{ROOT, choice};
 use crate::time::{Millis, Time};
@@ -39,6 +40,8 @@ pub struct Scheduler {
     preemptor: Preemptor,
     /// The consumers that hold something which is not admitted.
     unadmitted: BTreeSet<AppId>,
+    /// Those of them that have changed since their overshoot was last released.
+    to_release: BTreeSet<AppId>,
     retry_stalled_at: Option<Time>,
     /// When the last round was, if it ran out of effort.
     unfinished_at: Option<Time>,
@@ -79,17 +82,18 @@ impl Scheduler {
         if self.retry_stalled_at.take_if(|at| *at <= now).is_some() {
             cluster.books.quota.contests().reopen_stalled();
         }
-        // The round that follows is the rest of it.
+        // The last round ran out of effort. With the root reopened, `poll_output` runs another.
         if self.unfinished_at.take().is_some() {
             cluster.books.quota.reopen_contest(ROOT);
         }
     }
 
-    /// One round: pending allocations start, overshoot is admitted, free capacity is allocated, and borrowed capacity
-    /// is preempted, in that order.
+    /// One round: pending allocations start, overshoot is admitted, free capacity is allocated, borrowed capacity is
+    /// preempted, and the rest of the overshoot is released, in that order.
     pub fn share_out(&mut self, cluster: &mut Cluster) {
         self.follow_changes(cluster);
         let mut is_finished = self.start_pending(cluster);
+        self.allocator.review_reservation(cluster);
         self.admit_overshoot(cluster);
         let mut limit = cluster.books.effort + EFFORT_AT_ONCE;
         if !self.allocator.allocate_free_capacity(cluster, limit) {
@@ -101,6 +105,7 @@ impl Scheduler {
         }
         self.follow_changes(cluster);
         is_finished &= self.start_pending(cluster) && cluster.books.quota.contests().is_empty();
+        is_finished &= self.release_overshoot(cluster);
 
         self.unfinished_at = (!is_finished).then_some(cluster.now());
         if cluster.books.quota.contests().may_unstall() {
@@ -142,31 +147,37 @@ impl Scheduler {
         self.allocator.start_pending(cluster, cluster.books.effort + EFFORT_AT_ONCE)
     }
 
-    /// Overshoot exists whether or not it is admitted, so it comes before new requests. What does not fit is taken from
-    /// its holder.
+    /// Overshoot exists whether or not it is admitted, so it comes before new requests.
     fn admit_overshoot(&mut self, cluster: &mut Cluster) {
         if self.unadmitted.is_empty() {
             return;
         }
-        let spoken = Spoken::by(&self.allocator, cluster);
-        self.unadmitted.retain(|&id| overshoot::admit(cluster, &spoken, id));
-        let changed: Vec<_> =
-            cluster.books.agenda.touched().intersection(&self.unadmitted).copied().collect();
-        for id in changed {
-            if cluster.change_app(id, |app, cx| app.release_overshoot(cx)) == Some(true)
-                && let Some(holder) = cluster.get(id)
-            {
+        let committed = CommittedCapacity::by(&self.allocator, cluster);
+        self.unadmitted.retain(|&id| overshoot::admit(cluster, &committed, id));
+        self.to_release.extend(cluster.books.agenda.touched().intersection(&self.unadmitted));
+    }
+
+    /// What was not admitted is taken from its holder. Says whether it got through.
+    fn release_overshoot(&mut self, cluster: &mut Cluster) -> bool {
+        let limit = cluster.books.effort + EFFORT_AT_ONCE;
+        while cluster.books.effort < limit
+            && let Some(id) = self.to_release.pop_first()
+        {
+            let released = cluster.change_app(id, |app, cx| app.release_overshoot(cx)).unwrap_or(0);
+            if let Some(holder) = cluster.apps.get(&id).filter(|_| released > 0) {
+                cluster.books.effort += released + holder.model().executors.iter().len() / 16;
                 let kill_at = cluster.now() + cluster.grace_period(&holder.registration().tenant);
                 self.preemptor.open(Cause::Overshoot(id), Victims::new(), kill_at);
             }
         }
+        self.to_release.is_empty()
     }
 
     /// Says whether there was one.
     fn settle_next_contest(&mut self, cluster: &mut Cluster) -> bool {
         let Some(at) = cluster.books.quota.contests().take_next() else { return false };
         cluster.books.effort += 1;
-        // Or the queue's own children would pay for an excess that is another's.
+        // Any excess here or above goes first. Otherwise `preempt` would take it from this queue's children too.
         for above in cluster.quota().path(at).collect::<SmallVec<[_; 8]>>() {
             self.preemptor.shed_excess(cluster, &mut self.allocator, above);
         }
@@ -188,7 +199,7 @@ impl Scheduler {
     /// A ticket has just ended, and what it held goes to its application before anyone else is served.
     pub fn inherit(&mut self, cluster: &mut Cluster, app: AppId, executors: u32) {
         let guaranteed = self.allocator.owed_to_guarantees(cluster);
-        overshoot::admit(cluster, &Spoken { pending: guaranteed.clone(), guaranteed }, app);
+        overshoot::admit(cluster, &CommittedCapacity { pending: guaranteed.clone(), guaranteed }, app);
         for _ in 0..executors {
             let Some(consumer) = cluster.get(app) else { return };
             let size = consumer.size_of(ProfileId::DEFAULT, 1);
@@ -203,18 +214,10 @@ impl Scheduler {
 
     /// Whether the application may keep executors that it was asked for. It always may within its guarantee.
     pub fn may_keep(&self, cluster: &Cluster, app: AppId) -> bool {
-        let Some(leaf) = cluster.get(app).map(|consumer| consumer.leaf()) else { return true };
-        let quota = cluster.quota();
-        let is_within = |(above, guarantee)| {
-            let used = quota.totals(above).used;
-            used.overlaps(guarantee) && !used.is_partly_beyond(guarantee, used)
-        };
-        if quota.guarantees(leaf).next().is_some_and(is_within)
-            && !quota.path(leaf).any(|at| quota.is_over_cap(at))
-        {
-            return true;
-        }
-        !self.allocator.owed_to_guarantees(cluster).awaits_releases(quota, leaf)
+        let Some(app) = cluster.apps.get(&app) else { return true };
+        let (quota, owed) = (cluster.quota(), self.allocator.owed_to_guarantees(cluster));
+        !owed.awaits_releases(quota, app.leaf())
+            || owed.sheltering(quota, app.leaf()).any(|guarantee| app.releases_only_what_is_in(guarantee))
     }
 
     pub fn tend_warm_pools(&self, cluster: &mut Cluster) {

@@ -8,14 +8,14 @@ use crate::resources::Resources;
 use crate::supply::Admission;
 
 /// The capacity that overshoot must leave alone.
-pub struct Spoken {
+pub struct CommittedCapacity {
     /// Free capacity that pending allocations will start in.
     pub pending: Owed,
     /// While some of this is short, nothing that is leaving may stay after all.
     pub guaranteed: Owed,
 }
 
-impl Spoken {
+impl CommittedCapacity {
     pub fn by(allocator: &Allocator, cluster: &Cluster) -> Self {
         Self { pending: allocator.owed_to_all(cluster), guaranteed: allocator.owed_to_guarantees(cluster) }
     }
@@ -38,11 +38,11 @@ impl Spoken {
 }
 
 /// Says whether the consumer still has something that is not admitted.
-pub fn admit(cluster: &mut Cluster, spoken: &Spoken, app: AppId) -> bool {
+pub fn admit(cluster: &mut Cluster, committed: &CommittedCapacity, app: AppId) -> bool {
     let Some(consumer) = cluster.get(app) else { return false };
     let (leaf, mut has_more) = (consumer.leaf(), false);
     for unadmitted in consumer.unadmitted() {
-        let admission = spoken.admissible(cluster.quota(), leaf, unadmitted);
+        let admission = committed.admissible(cluster.quota(), leaf, unadmitted);
         has_more |= admission != unadmitted.counts;
         if admission != Admission::default() {
             cluster.change(app, |consumer, cx| consumer.admit(cx.now, unadmitted.holding, admission));

@@ -15,6 +15,10 @@ use crate::time::{Millis, Time};
 /// How often to look again while something is overdue.
 const RECHECK: Millis = Millis::from_secs(1);
 
+/// A trial that took more effort than this and failed is not repeated for twenty times as long as it took.
+const DEAR_TRIAL: usize = 2000;
+const EFFORT_PER_MILLISECOND_OF_PAUSE: usize = 50;
+
 /// How many holdings each application or ticket has been told to give up.
 pub type Victims = BTreeMap<AppId, u32>;
 
@@ -38,6 +42,8 @@ struct Preemption {
 pub struct Preemptor {
     /// For each cause, the oldest first.
     under_way: BTreeMap<Cause, Vec<Preemption>>,
+    /// By tenant: the size of its last dear trial that failed, and when one like it may be tried again.
+    failed: BTreeMap<QueueId, (Resources, Time)>,
     checked_at: Time,
     /// For caps, overshoot and whatever is overdue. The allocator knows when each waiter is due.
     check_at: Time,
@@ -45,7 +51,12 @@ pub struct Preemptor {
 
 impl Default for Preemptor {
     fn default() -> Self {
-        Self { under_way: BTreeMap::new(), checked_at: Time::default(), check_at: Time::NEVER }
+        Self {
+            under_way: BTreeMap::new(),
+            failed: BTreeMap::new(),
+            checked_at: Time::default(),
+            check_at: Time::NEVER,
+        }
     }
 }
 
@@ -80,6 +91,16 @@ impl Preemptor {
         at: QueueId,
         claim: &Claim,
     ) -> bool {
+        let (now, effort_before) = (cluster.now(), cluster.books.effort);
+        if !cluster.quota().could_fit(claim.leaf, claim.size) {
+            return false;
+        }
+        let tenant = cluster.quota().tenant(cluster.quota().tenant_name(claim.leaf));
+        self.failed.retain(|_, (_, until)| now < *until);
+        if self.failed.get(&tenant).is_some_and(|&(size, _)| !(claim.size * 2).fits(size)) {
+            cluster.books.quota.defer_contest(at);
+            return false;
+        }
         // Whom to take the next one from depends on the shares that are left, so the tree sees each selection.
         let (trial, mut victims) = (cluster.books.quota.begin_trial(at), Victims::new());
         while let Some(Shortage::Capacity { dimension, .. }) =
@@ -94,6 +115,11 @@ impl Preemptor {
                 cluster.change(victim, |consumer, _| consumer.spare_victims());
             }
             cluster.books.quota.end_trial(trial, &[]);
+            let effort = cluster.books.effort - effort_before;
+            if effort > DEAR_TRIAL {
+                let until = now + Millis((effort / EFFORT_PER_MILLISECOND_OF_PAUSE) as u64);
+                self.failed.insert(tenant, (claim.size, until));
+            }
             return false;
         }
         let mut leaves = Vec::new();

@@ -273,7 +273,11 @@ impl Consumer for Ticket {
     }
 
     fn next_start(&self, _: Time, _: ProfileId) -> Option<Start> {
-        (self.state == State::Pending).then_some(Start { count: 1, size: self.size, paid: Resources::ZERO })
+        (self.state == State::Pending).then_some(Start {
+            count: 1,
+            size: self.size,
+            already_charged: Resources::ZERO,
+        })
     }
 
     fn start(&mut self, cx: &mut Context, _: ProfileId, _: u32, _: &[ExecutorId]) {

@@ -31,13 +31,13 @@ impl Attached {
     }
 
     /// Of `more` executors, how many are still charged under a total that was lowered a moment ago.
-    pub fn paid_for(&self, count: Headcount, more: u32) -> u32 {
+    pub fn still_charged(&self, count: Headcount, more: u32) -> u32 {
         let needed = self.granted() + count.asked + count.leaving();
         self.charge.admitted().saturating_sub(needed).min(self.charge.leaving()).min(more)
     }
 
     pub fn grow(&mut self, cx: &Context, count: Headcount, more: u32) {
-        let restored = self.paid_for(count, more);
+        let restored = self.still_charged(count, more);
         self.charge.admit(cx.now, Admission { restored, staying: more - restored, leaving: 0 });
         self.tracker.set(self.granted() + more, cx.next_generation);
     }

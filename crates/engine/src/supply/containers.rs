@@ -67,7 +67,7 @@ impl Container {
     }
 
     /// That it exists proves that an interrupted launch happened, unless it existed before as a warm one.
-    pub fn is_proved_by_sight(&self) -> bool {
+    pub fn listing_confirms_launch(&self) -> bool {
         self.call == LaunchCall::Interrupted && self.warm.is_none()
     }
 

@@ -26,7 +26,7 @@ const CANCEL_AFTER: Millis = Millis::from_secs(10);
 /// What the application must do about news of its containers.
 #[derive(Default)]
 #[must_use]
-pub struct Fallout {
+pub struct ContainerOutcome {
     /// Executors that have been lost, or whose containers have gone or are being stopped.
     pub lost: Vec<ExecutorId>,
     pub end: Option<EndReason>,
@@ -205,9 +205,9 @@ impl Managed {
         driver: DriverView,
         id: ExecutorId,
         result: Result<(), LaunchError>,
-    ) -> Fallout {
+    ) -> ContainerOutcome {
         let container = self.containers.get(id).filter(|container| container.call != LaunchCall::Returned);
-        let Some(container) = container.cloned() else { return Fallout::default() };
+        let Some(container) = container.cloned() else { return ContainerOutcome::default() };
         let Container { profile, requested_at, .. } = container;
         let Err(error) = result else {
             self.change(cx, id, |container| container.note_launched(cx.now));
@@ -217,7 +217,7 @@ impl Managed {
             if container.phase == Phase::Stopping {
                 cx.emit(Effect::Stop(name_of(cx.container(id), &container)));
             }
-            return Fallout::default();
+            return ContainerOutcome::default();
         };
         let exit = Exit::new(ExitCause::Evicted, error.to_string());
         self.write_off(cx, driver, id, &exit);
@@ -228,7 +228,7 @@ impl Managed {
             }
             _ => self.back_off(cx, driver, id, &container, exit, LaunchFailure::Refused),
         };
-        Fallout { lost: vec![id], end }
+        ContainerOutcome { lost: vec![id], end }
     }
 
     pub fn handle_event(
@@ -237,8 +237,8 @@ impl Managed {
         driver: DriverView,
         id: ExecutorId,
         event: ContainerEvent,
-    ) -> Fallout {
-        let Some(container) = self.containers.get(id).cloned() else { return Fallout::default() };
+    ) -> ContainerOutcome {
+        let Some(container) = self.containers.get(id).cloned() else { return ContainerOutcome::default() };
         let is_ending = matches!(event, ContainerEvent::Exited(_) | ContainerEvent::Terminating(_));
         self.warm_has_failed |= is_ending && container.warm.is_some() && container.is_awaited();
         let pending = |kind, message| Some(PendingReason { since: cx.now, kind, message });
@@ -259,10 +259,10 @@ impl Managed {
             ContainerEvent::Terminating(_) if container.phase == Phase::Stopping => {}
             ContainerEvent::Terminating(_) => drop(self.terminating.entry(id).or_insert(cx.now)),
         }
-        if container.is_proved_by_sight() {
+        if container.listing_confirms_launch() {
             self.change(cx, id, |container| container.note_launched(cx.now));
         }
-        Fallout::default()
+        ContainerOutcome::default()
     }
 
     fn handle_exit(
@@ -272,7 +272,7 @@ impl Managed {
         id: ExecutorId,
         container: &Container,
         exit: Exit,
-    ) -> Fallout {
+    ) -> ContainerOutcome {
         if container.call == LaunchCall::UnderWay {
             // As when a warm one is being assigned. It stays charged until that has returned and it has been stopped.
             self.note_loss(cx, driver, id, &exit);
@@ -292,7 +292,7 @@ impl Managed {
         } else {
             None
         };
-        Fallout { lost: vec![id], end }
+        ContainerOutcome { lost: vec![id], end }
     }
 
     /// The cluster manager's list was begun at `as_of`.
@@ -302,12 +302,12 @@ impl Managed {
         driver: DriverView,
         as_of: Time,
         listed: &BTreeSet<ContainerId>,
-    ) -> Fallout {
-        let mut fallout = Fallout::default();
+    ) -> ContainerOutcome {
+        let mut fallout = ContainerOutcome::default();
         for id in self.containers.ids_where(|_| true) {
             let Some(container) = self.containers.get(id) else { continue };
             let is_listed = listed.contains(&name_of(cx.container(id), container));
-            if is_listed && container.is_proved_by_sight() {
+            if is_listed && container.listing_confirms_launch() {
                 fallout.lost.extend(self.handle_launched(cx, driver, id, Ok(())).lost);
             } else if !is_listed && container.call == LaunchCall::Returned && container.launched_at < as_of {
                 let exit = Exit::new(ExitCause::Vanished, "the cluster manager no longer lists it");

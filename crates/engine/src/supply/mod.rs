@@ -13,7 +13,7 @@ use attached::Attached;
 pub use charge::{Admission, Charge};
 pub use containers::{Container, Phase};
 pub use driver::{Driver, driver_size};
-pub use managed::{DriverView, Fallout, Managed};
+pub use managed::{ContainerOutcome, DriverView, Managed};
 use observed::Observed;
 
 use crate::by_profile::ByProfile;
@@ -152,7 +152,7 @@ impl Supply {
     }
 
     /// Whether the driver is sent grants and releases.
-    pub fn takes_orders(&self) -> bool {
+    pub fn is_enforced(&self) -> bool {
         !matches!(self, Self::Observed(_))
     }
 
@@ -200,7 +200,7 @@ impl Supply {
 
     /// In observe mode, the executors that it has and would not have if it were attached.
     pub fn avoidable(&self, profile: ProfileId) -> u32 {
-        if self.takes_orders() { 0 } else { self.charged(profile).saturating_sub(self.granted(profile)) }
+        if self.is_enforced() { 0 } else { self.charged(profile).saturating_sub(self.granted(profile)) }
     }
 
     /// `size` is that of the profile's executors, unless they are containers with their own.
@@ -212,9 +212,11 @@ impl Supply {
     }
 
     /// Of `more` executors, how many are charged already.
-    pub fn paid_for(&self, model: &Model, profile: ProfileId, more: u32) -> u32 {
+    pub fn still_charged(&self, model: &Model, profile: ProfileId, more: u32) -> u32 {
         let Self::Attached(profiles) = self else { return 0 };
-        profiles.get(profile).map_or(0, |attached| attached.paid_for(model.executors.count(profile), more))
+        profiles
+            .get(profile)
+            .map_or(0, |attached| attached.still_charged(model.executors.count(profile), more))
     }
 
     /// Launches `more` executors, the first of them from `warm`, or raises the grant by that many.

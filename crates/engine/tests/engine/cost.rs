@@ -176,3 +176,28 @@ fn preempting_ten_times_the_executors_costs_about_ten_times_as_much() {
         assert!(large < small * 20, "{holder:?}: {small:?}, and then {large:?}");
     }
 }
+
+#[test]
+fn a_gang_that_cannot_be_served_is_not_tried_again_at_every_change() {
+    for gang in [5000, 5001] {
+        let cluster = TenantSpec { max: [("executors", 5000)].into(), ..TenantSpec::default() };
+        let tenants = Tenants::new(cluster, ["a", "b"].map(TenantSpec::named).into()).unwrap();
+        let mut engine = Engine::new(tenants, Options::default());
+        let mut start = |tenant, key: u32, settings| {
+            let who = Registration { resume_key: key.to_string(), ..attached(tenant, settings) };
+            engine.handle_hello(NOW, who, Arrival::NEW).unwrap()
+        };
+        let (_holder, waiter) = (start("a", 1, "minExecutors=1 initialExecutors=5000"), start("b", 2, ""));
+        (0..10).for_each(|_| drop(engine.poll_output(NOW)));
+        engine.handle_events(
+            NOW,
+            waiter,
+            &[Event::StageSubmitted(Stage { barrier: true, ..stage(0, gang, 0) })],
+        );
+        assert_cheap(1000, |n| {
+            let who = Registration { resume_key: format!("key {n}"), ..attached("a", "initialExecutors=1") };
+            engine.handle_hello(NOW, who, Arrival::NEW).unwrap();
+            drop(engine.poll_output(NOW));
+        });
+    }
+}

@@ -1,11 +1,11 @@
 //! A tenant can hurt only itself, and a guarantee is met with or without the holder's consent.
 
 use apportion_engine::model::Event;
-use apportion_engine::reasons::{ContainerEvent, EndReason, Refusal};
+use apportion_engine::reasons::{ContainerEvent, EndReason, ExitCause, Refusal};
 use apportion_engine::*;
-use apportion_testkit::driver::tasks;
+use apportion_testkit::driver::{Work, tasks};
 
-use crate::world::{World, application, attached, guaranteed, tenant};
+use crate::world::{Launches, World, application, attached, guaranteed, tenant};
 
 const GRACE: Millis = Millis::from_secs(30);
 
@@ -141,4 +141,102 @@ fn a_guarantee_gets_an_idle_executor_at_once_a_drained_one_later_and_the_last_by
     let launches = world.launched.iter().filter(|(_, id)| id.app == notebook);
     let seconds: Vec<_> = launches.map(|&(at, _)| (at - start).0 / 1000).collect();
     assert_eq!((seconds, world.driver(batch).killed_tasks), (vec![1, 11, 31], 1));
+}
+
+/// The tenant's application asks for this many, and must have them a few seconds after its grace period.
+#[track_caller]
+fn assert_guarantee_is_met(world: &mut World, tenant: &str, executors: u32) {
+    let app = world.start(application(tenant, &format!("minExecutors={executors}")));
+    world.pass(30 + 5);
+    assert_eq!(world.status(app).running, executors);
+}
+
+fn start_declining(world: &mut World, tenant: &str, executors: u32) -> AppId {
+    let app = world.run_in(tenant, &format!("initialExecutors={executors}"), tasks(executors, 3600));
+    world.declining.insert(app);
+    world.pass(10);
+    app
+}
+
+#[test]
+fn a_parents_guarantee_does_not_let_one_child_decline_what_another_is_guaranteed() {
+    let child = TenantSpec { name: "parent/owner".to_owned(), ..owner(5) };
+    let mut world =
+        World::new([("executors", 10)], vec![guaranteed("parent", 10), tenant("parent/batch", []), child]);
+    start_declining(&mut world, "parent/batch", 10);
+    assert_guarantee_is_met(&mut world, "parent/owner", 5);
+}
+
+#[test]
+fn a_guarantee_of_one_resource_does_not_let_a_driver_decline_to_release_executors_without_it() {
+    let batch = TenantSpec { guaranteed: [("gpu", 1)].into(), ..TenantSpec::named("batch") };
+    let mut world = World::new([("executors", 10), ("gpu", 1)], vec![batch, owner(5)]);
+    world.start(application(
+        "batch",
+        "minExecutors=1 spark.executor.resource.gpu.amount=1 spark.task.resource.gpu.amount=1",
+    ));
+    start_declining(&mut world, "batch", 9);
+    assert_guarantee_is_met(&mut world, "owner", 5);
+}
+
+#[test]
+fn a_driver_cannot_decline_to_release_capacity_that_a_reload_has_kept_back_from_lending() {
+    let mut world = World::new([("executors", 10)], vec![tenant("batch", [])]);
+    start_declining(&mut world, "batch", 10);
+    let lends_nothing = TenantSpec { lending_limit: [("executors", 0)].into(), ..owner(5) };
+    world.reload([("executors", 10)], vec![tenant("batch", []), lends_nothing]);
+    assert_guarantee_is_met(&mut world, "owner", 5);
+}
+
+#[test]
+fn an_executor_of_a_profile_that_its_driver_has_not_declared_again_cannot_stall_a_preemption() {
+    let mut world = World::new([("executors", 2)], vec![tenant("batch", []), owner(2)]);
+    world.launches = Launches::Hang;
+    let batch = world.start(application("batch", ""));
+    let profile = world.add_profile(batch, 1, [("cores", 1)]);
+    world.submit(batch, Work { profile, ..tasks(2, 3600) });
+    world.pass(5);
+    world.restart();
+    world.driver(batch).cancel_jobs();
+    world.reconnect(batch).unwrap();
+    world.send(batch, [1, 2].map(|id| Event::ExecutorAdded(ExecutorId(id), profile)));
+    world.launches = Launches::Work;
+    assert_guarantee_is_met(&mut world, "owner", 2);
+}
+
+#[test]
+fn an_attached_driver_that_returns_late_keeps_the_executors_within_its_guarantee() {
+    let mut world = World::new([("executors", 4)], vec![tenant("batch", []), owner(2)]);
+    let app = world.start(attached("owner", "initialExecutors=2"));
+    world.submit(app, tasks(2, 3600));
+    let batch = world.run_in("batch", "", tasks(4, 3600));
+    world.pass(10);
+    let executors = world.executors(app);
+    // What it has while it is taken for dead is overshoot.
+    world.disconnect(app);
+    world.overshoot = 2;
+    world.pass(130);
+    assert_eq!(world.holds(batch), 4);
+
+    world.reconnect(app).unwrap();
+    world.pass(60);
+    assert_eq!((world.executors(app), world.driver(app).killed_tasks, world.holds(batch)), (executors, 0, 2));
+}
+
+#[test]
+fn a_reservation_that_a_guarantee_comes_to_cover_preempts_at_once() {
+    let mut world = World::new([("executors", 12)], vec![tenant("batch", []), owner(8)]);
+    let first = world.start(application("owner", "minExecutors=2"));
+    world.start(application("batch", "minExecutors=8"));
+    let small = world.run_in("batch", "minExecutors=2", tasks(10_000, 1));
+    world.pass(5);
+    let gang = world.run_in("owner", "", tasks(8, 3600).barrier());
+    // Each time that a little capacity is freed, the gang is skipped.
+    for _ in 0..2 {
+        world.pass(11);
+        world.kill(small, world.executors(small)[0], ExitCause::Evicted);
+    }
+    assert!(world.waits_because(gang).contains("is allocated to it"), "{}", world.waits_because(gang));
+    world.finish(first);
+    assert!(world.pass_until(|world| world.status(gang).running == 8) < Millis::from_secs(30 + 5));
 }

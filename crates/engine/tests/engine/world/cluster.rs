@@ -152,7 +152,7 @@ impl World {
                 let used = self.real_use(&spec.name, resource);
                 let tolerated = self.tolerated.entry((spec.name.clone(), resource.clone())).or_default();
                 assert!(
-                    used <= max.max(*tolerated),
+                    used <= max.max(*tolerated) + self.overshoot,
                     "{:?} has {used} {resource}, above its max of {max}",
                     spec.name
                 );

@@ -71,12 +71,16 @@ pub struct World {
     /// Those that wait for an application, with their sizes, and when they exit.
     pub warm: BTreeMap<ContainerId, (Shape, Time)>,
     options: Options,
+    /// The drivers that decline every release.
+    pub declining: BTreeSet<AppId>,
     pub launches: Launches,
     pub start_latency: Millis,
     pub stop_latency: Millis,
     /// When each launch was asked of the cluster manager.
     pub launched: Vec<(Time, ContainerId)>,
     pub stored: Stored,
+    /// By how much any cap may be passed.
+    pub overshoot: u64,
     tolerated: BTreeMap<(String, String), u64>,
     last_attached_executor: u32,
 }
@@ -95,11 +99,13 @@ impl World {
             containers: BTreeMap::new(),
             warm: BTreeMap::new(),
             options: Options::default(),
+            declining: BTreeSet::new(),
             launches: Launches::Work,
             start_latency: Millis::from_secs(2),
             stop_latency: Millis::from_secs(1),
             launched: Vec::new(),
             stored: Stored::default(),
+            overshoot: 0,
             tolerated: BTreeMap::new(),
             last_attached_executor: 0,
         }
@@ -376,6 +382,9 @@ impl World {
                 assert!(grant.generation > driver.grant.generation);
                 self.engine.handle_grant_applied(self.now, app, grant.generation);
                 driver.grant = grant;
+            }
+            Message::Release(release) if self.declining.contains(&app) => {
+                self.engine.handle_release_answer(self.now, app, release.mode, &[], &release.executors);
             }
             Message::Release(release) => {
                 let (accepted, declined) = driver.answer(&release);
