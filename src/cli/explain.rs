@@ -35,7 +35,7 @@ fn as_json(explanation: &ExplainResponse) -> Value {
         .iter()
         .map(|h| json!({ "id": h.application_id, "tenant": h.tenant, "amount": h.amount }));
     let executors = explanation.executors.iter().map(|e| {
-        json!({ "id": e.id, "host": e.host, "reason": word(e.reason().as_str_name()), "message": e.message, "goes_at": e.goes_at })
+        json!({ "id": e.id, "host": e.host, "node": e.node, "reason": word(e.reason().as_str_name()), "message": e.message, "goes_at": e.goes_at })
     });
     json!({
         "application": explanation.application.as_ref().map(application_json),

@@ -18,7 +18,7 @@ const INPUTS_PER_LANE: usize = 1024;
 /// An input cannot be interrupted, and a first grant takes several turns and commits. So after an input that has taken
 /// this long, its lane pauses for as long again if another token turns up, which lets that token finish.
 const SLOW_INPUT: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 /// What an input costs at least, so that lanes take turns even if the clock has not moved.
 const LEAST_COST: Duration = Duration::from_micros(1);
 

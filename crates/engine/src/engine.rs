@@ -266,7 +266,7 @@ impl Engine {
         if !app.take_in_tasks(now, events) {
             return self.hear(now, id, |app, cx| app.handle_events(cx, events));
         }
-        let wake_at = app.policy().deadline().min(*app.wake_at());
+        let wake_at = app.next_tick().min(*app.wake_at());
         self.agenda.set_timer(id, app.wake_at(), wake_at);
         if app.may_have_grown(events.len()) {
             self.enforce_limits(now, id);

@@ -4,7 +4,11 @@ use crate::context::Context;
 use crate::ids::{ExecutorId, ProfileId};
 use crate::output::{Effect, Grant, Message};
 use crate::reasons::{Wait, Warning};
-use crate::time::Time;
+use crate::time::{Millis, Time};
+
+/// Each grant lists every executor that is starting. After one that lists this many, the next waits a millisecond, so
+/// that a large launch costs in proportion. No executor starts in so little time.
+const STARTING_PER_MILLISECOND: usize = 1000;
 
 /// As much of a grant as says whether it is news.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,6 +25,7 @@ pub struct Mailbox {
     /// The last grant that was sent on this connection.
     sent: Option<GrantSummary>,
     generation: u64,
+    next_grant_at: Time,
     has_warned_of_cache: bool,
 }
 
@@ -31,6 +36,7 @@ impl Mailbox {
             messages: Vec::new(),
             sent: None,
             generation: now.0.saturating_mul(1000),
+            next_grant_at: now,
             has_warned_of_cache: false,
         }
     }
@@ -58,12 +64,18 @@ impl Mailbox {
         self.has_warned_of_cache
     }
 
-    pub fn is_news(&self, summary: &GrantSummary) -> bool {
-        self.sent.as_ref() != Some(summary)
+    pub fn should_send(&self, now: Time, summary: &GrantSummary) -> bool {
+        self.sent.as_ref().is_none_or(|sent| sent != summary && now >= self.next_grant_at)
     }
 
-    pub fn push_grant(&mut self, summary: GrantSummary, starting: Vec<ExecutorId>) {
+    /// When a grant that is held back may go.
+    pub fn deadline(&self, now: Time) -> Time {
+        if now < self.next_grant_at { self.next_grant_at } else { Time::NEVER }
+    }
+
+    pub fn push_grant(&mut self, now: Time, summary: GrantSummary, starting: Vec<ExecutorId>) {
         self.generation += 1;
+        self.next_grant_at = now + Millis((starting.len() / STARTING_PER_MILLISECOND) as u64);
         let GrantSummary { executors, wait, .. } = summary.clone();
         self.push(Message::Grant(Grant { generation: self.generation, executors, starting, wait }));
         self.sent = Some(summary);

@@ -1,9 +1,14 @@
 //! One application holds the whole cluster, and a guarantee preempts half of it.
 
+use std::collections::VecDeque;
+
 use apportion_engine::model::{Event, Task};
 use apportion_engine::output::{Effect, Message, ReleaseMode};
 use apportion_engine::reasons::{ContainerEvent, Exit, ExitCause};
 use apportion_engine::*;
+
+/// About as many as take that long.
+const STEPS_PER_MILLISECOND: u64 = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Holder {
@@ -52,8 +57,14 @@ impl Preemption {
         self.engine.handle_hello(self.now, who, Arrival::NEW).unwrap();
         let goal = self.launches + executors;
         // Whatever follows from one effect is decided before the next is carried out, which is the dearest order.
-        let mut effects = std::collections::VecDeque::new();
-        while self.launches < goal {
+        let mut effects = VecDeque::new();
+        for step in 1.. {
+            if self.launches >= goal {
+                return;
+            }
+            if step % STEPS_PER_MILLISECOND == 0 {
+                self.now = self.now + Millis(1);
+            }
             effects.extend(self.engine.poll_output(self.now).effects);
             match effects.pop_front() {
                 Some(effect) => self.carry_out(effect),

@@ -51,8 +51,12 @@ use crate::status::{ApplicationStatus, ExecutorStatus};
 use crate::supply::{Admission, ContainerOutcome, Driver, DriverView, Managed, Supply};
 use crate::tenants::Tenant;
 use crate::terms::{self, Terms};
-use crate::time::Time;
+use crate::time::{Millis, Time};
 use crate::timeline::Timeline;
+
+/// A tick visits every executor. With more than this, ticks come less often than each 100 ms.
+const RESTS_ABOVE: usize = 20_000;
+const EXECUTORS_PER_MILLISECOND_OF_REST: usize = 200;
 
 #[derive(Clone, Debug)]
 pub struct Application {
@@ -68,6 +72,7 @@ pub struct Application {
     recorder: TimelineRecorder,
     hold: Option<Wait>,
     wake_at: Time,
+    rests_until: Time,
     footprint: Footprint,
 }
 
@@ -117,6 +122,7 @@ impl Application {
             recorder: TimelineRecorder::default(),
             hold: None,
             wake_at: Time::NEVER,
+            rests_until: Time::default(),
             footprint: Footprint::default(),
         }
     }
@@ -142,6 +148,11 @@ impl Application {
 
     pub fn model(&self) -> &Model {
         self.fleet.model()
+    }
+
+    /// How many its driver reports.
+    pub fn executors(&self) -> usize {
+        self.model().executors.iter().len()
     }
 
     pub fn supply(&self) -> &Supply {
@@ -365,7 +376,7 @@ impl Application {
         if self.fleet.handle_deadline(cx, may_keep) {
             self.policy.wake(cx.now);
         }
-        if self.connection.is_connected() && self.policy.deadline() <= cx.now {
+        if self.next_tick() <= cx.now {
             self.tick(cx);
         }
         self.pools.iter_mut().for_each(|(_, pool)| pool.victims.handle_deadline(cx.now));
@@ -388,7 +399,18 @@ impl Application {
         }
     }
 
+    pub fn next_tick(&self) -> Time {
+        if self.connection.is_connected() {
+            self.policy.deadline().max(self.rests_until)
+        } else {
+            Time::NEVER
+        }
+    }
+
     fn tick(&mut self, cx: &mut Context) {
+        if self.executors() > RESTS_ABOVE {
+            self.rests_until = cx.now + Millis((self.executors() / EXECUTORS_PER_MILLISECOND_OF_REST) as u64);
+        }
         let others_wait = cx.quota.others_wait(self.leaf);
         let mut overdue =
             self.policy.tick(cx.now, self.fleet.model(), self.rules.migration.shuffle, others_wait);
@@ -529,13 +551,13 @@ impl Consumer for Application {
     }
 
     fn deadline(&self, cx: &Context) -> Time {
-        let next_tick = if self.connection.is_connected() { self.policy.deadline() } else { Time::NEVER };
-        next_tick
+        self.next_tick()
             .min(self.pools.deadline())
             .min(self.connection.deadline(cx.now))
             .min(self.fleet.supply().deadline(cx, self.connection.contact(cx.now)))
             .min(self.driver.as_deref().map_or(Time::NEVER, |driver| driver.charge().deadline()))
             .min(self.fleet.releases().deadline())
+            .min(self.mailbox.deadline(cx.now))
             .min(self.recorder.deadline())
     }
 
@@ -563,11 +585,13 @@ impl Consumer for Application {
                 wait: explain::wait(&plan, cx.quota, self.leaf),
             };
             // The grant goes before any release, or an attached application would replace the executors that it gives up.
-            if self.fleet.supply().is_enforced() && (must_acknowledge || self.mailbox.is_news(&summary)) {
+            if self.fleet.supply().is_enforced()
+                && (must_acknowledge || self.mailbox.should_send(cx.now, &summary))
+            {
                 self.recorder.note_wait(&summary.wait);
                 let starting =
                     plan.profiles().flat_map(|profile| self.fleet.supply().awaited(profile, ExecutorId::MAX));
-                self.mailbox.push_grant(summary, starting.collect());
+                self.mailbox.push_grant(cx.now, summary, starting.collect());
             }
             releases.into_iter().for_each(|release| self.mailbox.push(Message::Release(release)));
         }

@@ -60,6 +60,18 @@ pub enum Input {
     Dropped,
 }
 
+impl Input {
+    /// The same, for a release that the driver may not call off.
+    pub fn without_keeping(self) -> Self {
+        match self {
+            Self::Declined { .. } => Self::Declined { may_keep: false },
+            Self::TimedOut { .. } => Self::TimedOut { may_keep: false },
+            Self::Reconnected { listed, .. } => Self::Reconnected { listed, may_keep: false },
+            other => other,
+        }
+    }
+}
+
 /// What follows from an input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {

@@ -122,6 +122,9 @@ impl Releases {
             self.paused_until = cx.now + PAUSE_AFTER_DECLINE;
         }
         let Some(&before) = self.get(id) else { return };
+        let is_overshoot = before.cause == Some(ReleaseCause::Overshoot)
+            && mirrors.supply.charge(before.profile).is_some_and(|charge| charge.overshoot() > 0);
+        let input = if is_overshoot { input.without_keeping() } else { input };
         let (mut release, is_registered) = (before, mirrors.model.executors.get(id).is_some());
         let step = release.advance(cx.now, input, is_registered, cx.options.migration_timeout);
         if step == Step::Keep {

@@ -27,7 +27,7 @@ use crate::ids::{AppId, ProfileId};
 use crate::quota::{ROOT, choice};
 use crate::time::{Millis, Time};
 
-/// The [`Books::effort`] that one round may spend on each of starting, allocating and preempting. What is left over
+/// The [`Books::effort`] that one round may spend on each of its steps. What is left over
 /// waits for the next, so that input is heard in between, and one huge request holds nobody else up.
 const EFFORT_AT_ONCE: usize = 10_000;
 const ROUNDS_FOR_A_RELOAD: usize = 100;
@@ -55,10 +55,14 @@ impl Scheduler {
 
     pub fn handle_deadline(&mut self, cluster: &mut Cluster) {
         let now = cluster.now();
-        while let Some((_, id)) = cluster.books.agenda.next().filter(|&(at, _)| at <= now) {
+        let limit = cluster.books.effort + EFFORT_AT_ONCE;
+        while cluster.books.effort < limit
+            && let Some((_, id)) = cluster.books.agenda.next().filter(|&(at, _)| at <= now)
+        {
             match cluster.apps.get(&id) {
                 Some(app) => {
                     let may_keep = app.has_release_timeouts(now) && self.may_keep(cluster, id);
+                    cluster.books.effort += app.executors() / 8;
                     cluster.change_app(id, |app, cx| app.handle_deadline(cx, may_keep));
                 }
                 None => {
@@ -165,7 +169,7 @@ impl Scheduler {
         {
             let released = cluster.change_app(id, |app, cx| app.release_overshoot(cx)).unwrap_or(0);
             if let Some(holder) = cluster.apps.get(&id).filter(|_| released > 0) {
-                cluster.books.effort += released + holder.model().executors.iter().len() / 16;
+                cluster.books.effort += released + holder.executors() / 8;
                 let kill_at = cluster.now() + cluster.grace_period(&holder.registration().tenant);
                 self.preemptor.open(Cause::Overshoot(id), Victims::new(), kill_at);
             }

@@ -189,8 +189,8 @@ impl Consumer for Ticket {
         if self.is_waiting() {
             let executors = vec![(ProfileId::DEFAULT, 0)];
             let summary = GrantSummary { executors, starting_version: 0, wait: self.wait(cx.quota) };
-            if self.mailbox.is_news(&summary) {
-                self.mailbox.push_grant(summary, Vec::new());
+            if self.mailbox.should_send(cx.now, &summary) {
+                self.mailbox.push_grant(cx.now, summary, Vec::new());
             }
         }
         self.mailbox.send(cx);

@@ -167,7 +167,7 @@ fn shuffles_cost_the_same_in_any_order() {
 #[test]
 fn preempting_ten_times_the_executors_costs_about_ten_times_as_much() {
     for holder in [Holder::Idle, Holder::Busy, Holder::Silent] {
-        let [small, large] = [1000, 10_000].map(|executors| {
+        let [small, large] = [2000, 20_000].map(|executors| {
             let mut preemption = Preemption::prepare(executors, holder);
             let start = cpu_time();
             preemption.run();

@@ -240,3 +240,18 @@ fn a_reservation_that_a_guarantee_comes_to_cover_preempts_at_once() {
     world.finish(first);
     assert!(world.pass_until(|world| world.status(gang).running == 8) < Millis::from_secs(30 + 5));
 }
+
+#[test]
+fn overshoot_is_killed_after_the_grace_period_though_its_driver_declines_and_nobody_waits() {
+    let mut world = World::new([("executors", 2)], vec![owner(2)]);
+    let app = world.start(attached("owner", "initialExecutors=2"));
+    world.declining.insert(app);
+    world.submit(app, tasks(3, 3600));
+    world.pass(10);
+    world.overshoot = 1;
+    world.driver(app).register(ExecutorId(100), ProfileId::DEFAULT);
+    world.pass(29);
+    assert_eq!((world.executors(app).len(), world.driver(app).killed_tasks), (3, 0));
+    world.pass(3);
+    assert_eq!(world.driver(app).killed_tasks, 1);
+}

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use apportion_engine::conf::{Profile, ProfileRequest};
 use apportion_engine::model::{Event, Status};
-use apportion_engine::output::{Effect, Message};
+use apportion_engine::output::{Effect, Message, ReleaseMode};
 use apportion_engine::reasons::{ContainerEvent, EndReason, Exit, ExitCause, LaunchError, Refusal};
 use apportion_engine::status::ApplicationStatus;
 use apportion_engine::*;
@@ -71,7 +71,7 @@ pub struct World {
     /// Those that wait for an application, with their sizes, and when they exit.
     pub warm: BTreeMap<ContainerId, (Shape, Time)>,
     options: Options,
-    /// The drivers that decline every release.
+    /// The drivers that decline every release but a kill.
     pub declining: BTreeSet<AppId>,
     pub launches: Launches,
     pub start_latency: Millis,
@@ -383,7 +383,9 @@ impl World {
                 self.engine.handle_grant_applied(self.now, app, grant.generation);
                 driver.grant = grant;
             }
-            Message::Release(release) if self.declining.contains(&app) => {
+            Message::Release(release)
+                if self.declining.contains(&app) && release.mode != ReleaseMode::Kill =>
+            {
                 self.engine.handle_release_answer(self.now, app, release.mode, &[], &release.executors);
             }
             Message::Release(release) => {
