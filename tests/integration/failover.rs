@@ -52,7 +52,7 @@ impl<'a> SteadyJob<'a> {
     fn is_served_by(&mut self, leader: &Service) {
         leader.wait_until_it_leads();
         wait_until("its driver is back", || leader.status()["applications"][0]["executors"]["running"] == 2);
-        assert_eq!(leader.charged_executors(), 2);
+        wait_until("only its executors are charged", || leader.charged_executors() == 2);
         self.goes_on();
     }
 

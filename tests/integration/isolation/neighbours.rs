@@ -61,7 +61,7 @@ async fn overshoot_shows_in_status_explain_and_the_metrics() {
     above_the_cap.wait_until_reported(&cluster);
     let service = &cluster.service;
     assert_eq!(service.json("explain observed")["application"]["overshoot"]["executors"], 3);
-    assert_contains(&service.run("explain observed"), "It has an overshoot of 3 executors");
+    assert_contains(&service.run("explain observed"), "It has an overshoot of 3 cores, 3 executors");
     assert_contains(&service.run("status"), "OVERSHOOT");
     let metrics = service.get("/metrics", Some(&service.token()));
     let overshoot = |tenant: &str| {

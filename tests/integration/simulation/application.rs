@@ -74,7 +74,7 @@ impl Application {
             is_adaptive: fastrand::bool(),
             min_executors: if conduct.is_greedy() { fastrand::u32(2..TOO_MANY) } else { pick(&[0, 0, 0, 1]) },
             max_executors,
-            jobs: jobs(tenant, mode, grace_period),
+            jobs: jobs(tenant, mode, conduct, grace_period),
             ..Self::default()
         };
         let cores = fastrand::u32(1..3);
@@ -181,7 +181,7 @@ impl Application {
 }
 
 /// A few short jobs, and outside tenant b sometimes one whose tasks outlast the grace period.
-fn jobs(tenant: &str, mode: Mode, grace_period: Millis) -> Vec<(Time, Work)> {
+fn jobs(tenant: &str, mode: Mode, conduct: Conduct, grace_period: Millis) -> Vec<(Time, Work)> {
     let mut jobs = Vec::new();
     for shuffle in 0..fastrand::u32(1..4) {
         let mut work = tasks(fastrand::u32(1..10), fastrand::u64(1..6));
@@ -192,7 +192,11 @@ fn jobs(tenant: &str, mode: Mode, grace_period: Millis) -> Vec<(Time, Work)> {
     }
     // A long grace period makes a seed costly, so those get fewer long tasks.
     let chance = if grace_period < Millis::from_secs(60) { 0.6 } else { 0.05 };
-    if tenant != "b" && fastrand::f64() < chance {
+    if conduct != Conduct::Honest && fastrand::f64() < chance {
+        // It takes the cluster first, and would keep it until long after a guarantee is due.
+        let seconds = grace_period.0 / 1000 + fastrand::u64(80..130);
+        jobs.push((START, tasks(12, seconds)));
+    } else if tenant != "b" && fastrand::f64() < chance {
         let seconds = grace_period.0 / 1000 + fastrand::u64(10..40);
         jobs.push((START + millis(0..15_000), tasks(fastrand::u32(2..7), seconds)));
     }
