@@ -2,6 +2,7 @@
 
 x-base: &base
   BASE: ${APPORTION_BASE:-debian:bookworm-slim}
+  BUILDER: ${APPORTION_BUILDER:-rust:1.100-slim-bookworm}
 
 x-addresses: &addresses
   APPORTION_ADDRESS: coordinator-1:7450,coordinator-2:7450

@@ -10,7 +10,7 @@ spark3=3.5.10
 require_tools() {
   local missing=() java_bin=${JAVA_HOME:+$JAVA_HOME/bin/} version
   [[ $(uname) == Linux ]] || missing+=("Linux")
-  command -v cargo >/dev/null || missing+=("Rust 1.94 or later (cargo)")
+  command -v cargo >/dev/null || missing+=("Rust 1.100 or later (cargo)")
   command -v cc >/dev/null || missing+=("a C compiler (cc)")
   version=$("${java_bin}javac" -version 2>&1 | sed -n 's/^javac \([0-9]*\).*/\1/p') || true
   ((${version:-0} >= 17)) || missing+=("a JDK, 17 or later (javac)")

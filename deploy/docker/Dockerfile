@@ -1,17 +1,17 @@
 # The targets `coordinator` and `spark`. Build from the repository's root.
 ARG BASE=debian:bookworm-slim
+ARG BUILDER=rust:1.100-slim-bookworm
 
-FROM ${BASE} AS binaries
+FROM ${BUILDER} AS binaries
 WORKDIR /source
 COPY . .
-# To skip the compiler, put `apportion` and `apportion-agent` beside this file.
+# To skip the compiler, put `apportion` and `apportion-agent` beside this file. Any image will then do as BUILDER.
 RUN mkdir /binaries && if [ -x deploy/docker/apportion ]; then \
       cp deploy/docker/apportion deploy/docker/apportion-agent /binaries; \
     else \
-      apt-get update && apt-get install --yes --no-install-recommends ca-certificates cargo-web gcc libc6-dev rustc-web \
-      && cargo build --locked --release --bins \
+      cargo build --locked --release --bins \
       && cp target/release/apportion target/release/apportion-agent target/release/apportion-spark-submit /binaries \
-      && rm -rf target ~/.cargo; \
+      && rm -rf target; \
     fi
 
 FROM ${BASE} AS coordinator

@@ -3,7 +3,6 @@
 //! Nothing here is spawned. It all runs under the lease's guard, and so ends the moment that the lease does.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -47,7 +46,7 @@ impl Containers {
         orders: mpsc::UnboundedReceiver<Order>,
         coordinator: Handle,
         clock: Clock,
-    ) -> Infallible {
+    ) -> ! {
         let calls = cluster::calls(&self.adapter, self.concurrent_calls);
         let driver = AdapterDriver {
             adapter: Arc::clone(&self.adapter),

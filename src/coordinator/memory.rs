@@ -45,7 +45,7 @@ impl Reservation {
         let MemoryBudget { used, limit } = &self.budget;
         if bytes > self.bytes {
             let grow = |used: usize| used.checked_add(bytes - self.bytes).filter(|used| used <= limit);
-            used.fetch_update(Relaxed, Relaxed, grow).or(Err(OverBudget))?;
+            used.try_update(Relaxed, Relaxed, grow).or(Err(OverBudget))?;
         } else if bytes < self.bytes {
             used.fetch_sub(self.bytes - bytes, Relaxed);
         }

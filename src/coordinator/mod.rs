@@ -92,12 +92,17 @@ impl Coordinator {
         self.orders = containers.is_some().then_some(orders);
         self.drivers.warm = containers.as_ref().map(|containers| containers.warm.clone()).unwrap_or_default();
         let (handle, clock) = (self.handle.clone(), self.clock);
-        let containers = async move { Some(containers?.run(ordered, handle, clock).await) };
+        let containers = async move {
+            match containers {
+                Some(containers) => containers.run(ordered, handle, clock).await,
+                None => std::future::pending::<!>().await,
+            }
+        };
         let overdue = shutdown.cancelled().then(|()| sleep(WIND_DOWN));
         tokio::select! {
             // The adapter goes first, so the guard runs again between a decision and its call.
             biased;
-            Some(never) = containers => match never {},
+            never = containers => never,
             outcome = self.decide(lease, &shutdown) => outcome,
             () = overdue => Ok(()),
         }

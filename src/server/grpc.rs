@@ -1,6 +1,5 @@
 //! The gRPC listener, and the layers around its services.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -111,9 +110,9 @@ fn authenticate(roles: &Roles, mut request: Request<()>) -> Result<Request<()>, 
 /// Counts each call against its token until its answer has been sent, which a caller that does not read can put off.
 fn count_queries<S>(
     service: S,
-) -> impl Service<http::Request<Body>, Response = http::Response<Body>, Error = Infallible, Future: Send> + Clone
+) -> impl Service<http::Request<Body>, Response = http::Response<Body>, Error = !, Future: Send> + Clone
 where
-    S: Service<http::Request<Body>, Response = http::Response<Body>, Error = Infallible, Future: Send>,
+    S: Service<http::Request<Body>, Response = http::Response<Body>, Error = !, Future: Send>,
     S: Clone + Send,
 {
     service_fn(move |request: http::Request<Body>| {

@@ -1,7 +1,6 @@
 //! Leading, losing the lead, and standing by until it can be had again.
 
 use std::collections::BTreeSet;
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -160,14 +159,14 @@ impl Leadership {
         tracing::info!(epoch = lease.epoch.0, applications, "leading");
         tokio::select! {
             outcome = coordinator.run(lease, containers, shutdown.clone()) => Ok(outcome?),
-            never = self.prune(lease.epoch, clock) => match never {},
-            never = term.trend.follow(&term.coordinator) => match never {},
+            never = self.prune(lease.epoch, clock) => never,
+            never = term.trend.follow(&term.coordinator) => never,
             // The watchdog has seen the lease lapse, though a late renewal may have hidden that from its guard.
             () = term.coordinator.closed() => Ok(()),
         }
     }
 
-    async fn prune(&self, epoch: Epoch, clock: Clock) -> Infallible {
+    async fn prune(&self, epoch: Epoch, clock: Clock) -> ! {
         let retention = self.config.get().service.retention;
         loop {
             if let Err(error) = self.store.prune(epoch, Time(clock.now().0.saturating_sub(retention.0))).await

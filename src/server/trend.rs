@@ -1,6 +1,5 @@
 //! What each tenant has used in the last hour, for the dashboard. It is kept in memory only.
 
-use std::convert::Infallible;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -23,7 +22,7 @@ pub const RESOURCES: [&str; 3] = ["executors", "cores", "memory"];
 pub struct Trend(Mutex<Vec<(Time, Point)>>);
 
 impl Trend {
-    pub async fn follow(&self, coordinator: &Handle) -> Infallible {
+    pub async fn follow(&self, coordinator: &Handle) -> ! {
         loop {
             if let Ok((now, tenants)) =
                 coordinator.with_engine(|now, engine| (now, engine.tenant_statuses())).await

@@ -48,7 +48,8 @@ impl Demo {
         command.args(["--project-name", NAME]).args(arguments.split(' ')).current_dir(self.folder.path());
         let ports = ["GRPC_PORT_1", "GRPC_PORT_2", "HTTP_PORT_1", "HTTP_PORT_2", "PROMETHEUS_PORT"];
         command.envs(ports.map(|port| (format!("APPORTION_{port}"), "")));
-        command.env("APPORTION_BASE", &self.base).env("APPORTION_DEMO", NAME);
+        command.env("APPORTION_BASE", &self.base).env("APPORTION_BUILDER", &self.base);
+        command.env("APPORTION_DEMO", NAME);
         command
     }
 

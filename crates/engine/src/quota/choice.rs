@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::queue::{Kind, Request};
 use super::ranking::{Leader, Rank};
@@ -27,7 +27,7 @@ impl Claim {
     }
 }
 
-type Requests = SmallVec<[Request; 2]>;
+type Requests = SmallVec<Request, 2>;
 
 /// The next request that fits, and any that stands before it but does not fit.
 pub fn next_claim(tree: &QuotaTree) -> Option<(Claim, Option<Claim>)> {
@@ -40,7 +40,7 @@ pub fn next_claim(tree: &QuotaTree) -> Option<(Claim, Option<Claim>)> {
 }
 
 fn claim_of(tree: &QuotaTree, at: QueueId, request: Request) -> Option<Claim> {
-    descend(tree, at, smallvec![request], |_, _| {})
+    descend(tree, at, SmallVec::from([request]), |_, _| {})
 }
 
 /// Follows the best of the `allowed` requests from `from` down to its application.

@@ -59,7 +59,7 @@ pub enum Shortage {
 #[must_use]
 pub struct Trial {
     at: QueueId,
-    shares_before: SmallVec<[(QueueId, u64); 4]>,
+    shares_before: SmallVec<(QueueId, u64), 4>,
 }
 
 #[derive(Clone, Debug)]

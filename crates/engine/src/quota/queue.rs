@@ -176,7 +176,7 @@ impl Queue {
             return leaders.for_each(visit);
         }
         let order = |leader: &Leader<Request>| (leader.rank, leader.child);
-        let mut selection: SmallVec<[_; 1 + MAX_DIMENSIONS]> =
+        let mut selection: SmallVec<_, { 1 + MAX_DIMENSIONS }> =
             leaders.clone().min_by_key(order).into_iter().collect();
         for dimension in 0..MAX_DIMENSIONS {
             let by_size = |leader: &Leader<Request>| (leader.kind.size.get(dimension), order(leader));

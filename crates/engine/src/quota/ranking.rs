@@ -19,7 +19,7 @@ pub struct Rank {
 }
 
 /// The places that one child has in its parent's ranking.
-pub type Places<K> = SmallVec<[(K, Rank); 1]>;
+pub type Places<K> = SmallVec<(K, Rank), 1>;
 
 /// The child that leads the ranking for one kind.
 #[derive(Clone, Copy, Debug)]

@@ -44,8 +44,8 @@ pub struct QuotaUsage {
     pub entitled: Resources,
     pub priority: i32,
     /// The size of the next allocation that each of its profiles could use.
-    pub requests: SmallVec<[Resources; 1]>,
-    pub reclaimable: SmallVec<[Reclaimable; 1]>,
+    pub requests: SmallVec<Resources, 1>,
+    pub reclaimable: SmallVec<Reclaimable, 1>,
     /// Boxed, since nearly all applications have none.
     pub unenforced: Option<Box<Unenforced>>,
 }

@@ -182,7 +182,7 @@ impl Scheduler {
         let Some(at) = cluster.books.quota.contests().take_next() else { return false };
         cluster.books.effort += 1;
         // Any excess here or above goes first. Otherwise `preempt` would take it from this queue's children too.
-        for above in cluster.quota().path(at).collect::<SmallVec<[_; 8]>>() {
+        for above in cluster.quota().path(at).collect::<SmallVec<_, 8>>() {
             self.preemptor.shed_excess(cluster, &mut self.allocator, above);
         }
         for claim in choice::claims(cluster.quota(), at) {

@@ -1,5 +1,7 @@
 //! What an application hears when it starts.
 
+use std::assert_matches;
+
 use apportion_engine::reasons::{EndReason, Warning};
 use apportion_engine::{Arrival, Engine, Options, Time};
 use apportion_testkit::driver::tasks;
@@ -71,7 +73,7 @@ fn a_profile_that_can_never_fit_ends_its_application_instead_of_hanging_it() {
     let mut world = World::new([("cores", 8)], vec![tenant("etl", [])]);
     let app = world.start(application("etl", ""));
     world.add_profile(app, 1, [("cores", 16)]);
-    assert!(matches!(world.driver(app).ended, Some(EndReason::BadProfile(..))));
+    assert_matches!(world.driver(app).ended, Some(EndReason::BadProfile(..)));
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! A container of a size that no real one has is refused.
 
+use std::assert_matches;
+
 use apportion_engine::conf::{Profile, ProfileRequest};
 use apportion_engine::reasons::EndReason;
 use apportion_engine::*;
@@ -22,7 +24,7 @@ fn a_profile_of_no_cores_gets_no_container() {
     world.engine.handle_profile(world.now, app, ProfileId(1), request(&[("cores", 0)], &[]));
     world.submit(app, Work { profile: ProfileId(1), ..tasks(200, 60) });
     world.pass(30);
-    assert!(matches!(world.driver(app).ended, Some(EndReason::BadProfile(..))));
+    assert_matches!(world.driver(app).ended, Some(EndReason::BadProfile(..)));
     assert_eq!(world.launched, []);
 }
 

@@ -1,5 +1,7 @@
 //! Demand stays right whatever is late, lost or repeated.
 
+use std::assert_matches;
+
 use apportion_engine::model::{Block, Event, Outcome, Stage, Task};
 use apportion_engine::reasons::{EndReason, ExitCause};
 use apportion_engine::*;
@@ -196,5 +198,5 @@ fn a_driver_that_reports_an_absurd_stage_is_ended() {
     let mut world = World::of(1);
     let app = world.start(application("etl", ""));
     world.send(app, [submitted(u32::MAX)]);
-    assert!(matches!(world.driver(app).ended, Some(EndReason::OverLimit { .. })));
+    assert_matches!(world.driver(app).ended, Some(EndReason::OverLimit { .. }));
 }

@@ -1,5 +1,7 @@
 //! A tenant can hurt only itself, and a guarantee is met with or without the holder's consent.
 
+use std::assert_matches;
+
 use apportion_engine::model::Event;
 use apportion_engine::reasons::{ContainerEvent, EndReason, ExitCause, Refusal};
 use apportion_engine::*;
@@ -78,7 +80,7 @@ fn a_driver_that_leaves_no_capacity_for_one_executor_is_refused_by_name() {
         )
     };
     let refusal = world.try_start(with_driver("6g")).unwrap_err();
-    assert!(matches!(refusal, Refusal::DriverTooLarge { .. }), "{refusal}");
+    assert_matches!(refusal, Refusal::DriverTooLarge { .. });
     assert!(refusal.to_string().contains("spark.driver.memory"), "{refusal}");
     assert!(world.try_start(with_driver("5g")).is_ok());
 }

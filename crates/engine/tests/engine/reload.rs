@@ -1,5 +1,7 @@
 //! Limits change while applications run.
 
+use std::assert_matches;
+
 use apportion_engine::reasons::Refusal;
 use apportion_engine::*;
 use apportion_testkit::driver::tasks;
@@ -57,7 +59,7 @@ fn a_removed_tenants_applications_run_to_their_end_under_its_old_max() {
     let app = world.run_in("old", "", tasks(100, 5));
     world.pass(10);
     assert_eq!(world.reload([("executors", 10)], vec![tenant("new", [])]), []);
-    assert!(matches!(world.try_start(application("old", "")), Err(Refusal::UnknownTenant { .. })));
+    assert_matches!(world.try_start(application("old", "")), Err(Refusal::UnknownTenant { .. }));
     world.pass_until_done(app);
     assert_eq!(world.launches_of(app).len(), 2);
 

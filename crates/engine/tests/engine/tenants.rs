@@ -1,5 +1,7 @@
 //! What a tenant's settings do.
 
+use std::assert_matches;
+
 use apportion_engine::conf::Ceilings;
 use apportion_engine::reasons::Wait;
 use apportion_engine::*;
@@ -77,7 +79,7 @@ fn a_tenant_that_is_not_preemptible_borrows_no_guarantee_and_loses_nothing() {
     let mut world = World::new([("executors", 10)], vec![streams, guaranteed("notebooks", 3)]);
     let stream = hungry(&mut world, "streams", "");
     assert_eq!(world.holds(stream), 7);
-    assert!(matches!(world.status(stream).wait, Some(Wait::MayNotBorrow(_))));
+    assert_matches!(world.status(stream).wait, Some(Wait::MayNotBorrow(_)));
 
     let notebook = hungry(&mut world, "notebooks", "");
     assert_eq!((world.holds(stream), world.holds(notebook)), (7, 3));
