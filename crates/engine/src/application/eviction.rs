@@ -113,14 +113,23 @@ pub fn of_grant(plan: &Plan, options: &Options, profile: ProfileId, count: u32, 
     Eviction { kills, overshoot_at }
 }
 
+/// How many of a profile's executors are overshoot, and have not been let go.
+fn overshoot(plan: &Plan, profile: ProfileId) -> u32 {
+    let overshoot = plan.supply.charge(profile).map_or(0, |charge| charge.overshoot());
+    overshoot.saturating_sub(plan.model.executors.count(profile).released)
+}
+
+/// When the oldest release began that a kill of overshoot could fall on.
+pub fn overshoot_leaving_since(plan: &Plan) -> Option<Time> {
+    let open = plan.releases.iter().map(|(_, release)| release).filter(|release| !release.is_certain());
+    open.filter(|release| overshoot(plan, release.profile) > 0).map(|release| release.since).min()
+}
+
 /// As many of the executors that have been leaving since `cutoff` as are still overshoot.
 pub fn of_overshoot(plan: &Plan, cutoff: Time) -> Vec<ExecutorId> {
     let (mut left, mut kills) = (ByProfile::default(), Vec::new());
     for Killable { id, profile, .. } in killable(plan, cutoff).into_iter().take_while(|it| !it.is_recent) {
-        let left = left.get_or_insert_with(profile, || {
-            let overshoot = plan.supply.charge(profile).map_or(0, |charge| charge.overshoot());
-            overshoot.saturating_sub(plan.model.executors.count(profile).released)
-        });
+        let left = left.get_or_insert_with(profile, || overshoot(plan, profile));
         if *left > 0 {
             *left -= 1;
             kills.push(id);

@@ -348,11 +348,28 @@ impl Application {
         self.fleet.release_overshoot(cx, spared.into_iter())
     }
 
+    /// A policy asks only for what its tasks lack, and so not for the executors that a returning driver still has.
+    /// If some of those are overshoot, the pool wants the ones that hold tasks or data, as far as a guarantee covers them.
+    fn shelter_overshoot(&mut self, quota: &QuotaTree, profile: ProfileId) {
+        let (count, staying) = (self.model().executors.count(profile), self.supply().staying(profile));
+        let has_overshoot = count.active > staying && self.can_be_asked();
+        let Some(pool) = self.pools.get_mut(profile) else { return };
+        pool.sheltered = 0;
+        if has_overshoot {
+            let covered = staying.saturating_add(quota.guaranteed_count(self.leaf, pool.size));
+            pool.sheltered = count.in_use().min(count.active).min(covered);
+        }
+    }
+
     /// Whether `guarantee` names a resource of every executor that is leaving.
     pub fn releases_only_what_is_in(&self, guarantee: Resources) -> bool {
         let is_leaving =
             |profile| self.model().executors.count(profile).active < self.supply().charged(profile);
         self.pools.iter().all(|(profile, pool)| pool.size.overlaps(guarantee) || !is_leaving(profile))
+    }
+
+    pub fn overshoot_leaving_since(&self) -> Option<Time> {
+        eviction::overshoot_leaving_since(&self.plan(Time::NEVER))
     }
 
     pub fn kill_overshoot(&mut self, cx: &mut Context, cutoff: Time) {
@@ -526,7 +543,9 @@ impl Consumer for Application {
         }
         let profiles = self.pools.iter().len();
         for at in 0..profiles {
-            let (profile, plan) = (self.pools.profile_at(at), self.plan(now));
+            let profile = self.pools.profile_at(at);
+            self.shelter_overshoot(cx.quota, profile);
+            let plan = self.plan(now);
             let (wanted, may_request) = (plan.wanted(profile), plan.may_request());
             let (supply, model) = self.fleet.supply_and_model();
             supply.settle(cx, contact, model, profile, wanted);

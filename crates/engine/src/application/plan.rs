@@ -58,7 +58,8 @@ impl Plan<'_> {
     }
 
     pub fn wanted(&self, profile: ProfileId) -> u32 {
-        self.policy.target(profile).min(self.most()).max(self.gang(profile))
+        let sheltered = self.pools.get(profile).map_or(0, |pool| pool.sheltered);
+        self.policy.target(profile).max(sheltered).min(self.most()).max(self.gang(profile))
     }
 
     /// How many executors are of use only all together, if the application may have that many.

@@ -20,6 +20,8 @@ pub struct Pool {
     pub size: Resources,
     /// Executors whose capacity is allocated to the pool, but is not free yet.
     pub pending: u32,
+    /// How many it wants whatever its policy says, so that overshoot which a guarantee covers is admitted.
+    pub sheltered: u32,
     pub victims: Victims,
     pub meter: Meter,
 }

@@ -33,6 +33,11 @@ impl Headcount {
         self.active + self.asked
     }
 
+    /// Those that run a task or hold data.
+    pub fn in_use(&self) -> u32 {
+        self.total() - self.activities[Activity::Idle]
+    }
+
     pub fn leaving(&self) -> u32 {
         self.draining + self.released
     }

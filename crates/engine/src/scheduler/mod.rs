@@ -18,7 +18,7 @@ use allocator::Allocator;
 pub use cluster::{Agenda, Applications, Books, Cluster, find};
 pub use containers::ContainerNews;
 use overshoot::CommittedCapacity;
-use preemption::{Cause, Preemptor, Victims};
+use preemption::{Cause, Preemptor};
 use smallvec::SmallVec;
 pub use ticket::Ticket;
 
@@ -170,9 +170,8 @@ impl Scheduler {
             let released = cluster.change_app(id, |app, cx| app.release_overshoot(cx)).unwrap_or(0);
             if let Some(holder) = cluster.apps.get(&id).filter(|_| released > 0) {
                 cluster.books.effort += released + holder.executors() / 8;
-                let kill_at = cluster.now() + cluster.grace_period(&holder.registration().tenant);
-                self.preemptor.open(Cause::Overshoot(id), Victims::new(), kill_at);
             }
+            self.preemptor.follow_overshoot(cluster, id);
         }
         self.to_release.is_empty()
     }

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use super::allocator::add_if_guaranteed;
 use super::kills::{self, Demand};
 use super::{Allocator, Cluster};
+use crate::consumer::Consumer;
 use crate::ids::AppId;
 use crate::quota::{Claim, Owed, PreemptionClass, QueueId, ROOT, Shortage, Total, choice};
 use crate::reasons::ReleaseCause;
@@ -42,8 +43,8 @@ struct Preemption {
 pub struct Preemptor {
     /// For each cause, the oldest first.
     under_way: BTreeMap<Cause, Vec<Preemption>>,
-    /// By tenant: the size of its last dear trial that failed, and when one like it may be tried again.
-    failed: BTreeMap<QueueId, (Resources, Time)>,
+    /// By tenant and contested queue: the size of the last dear trial that failed, and when one like it may be tried again.
+    failed: BTreeMap<(QueueId, QueueId), (Resources, Time)>,
     checked_at: Time,
     /// For caps, overshoot and whatever is overdue. The allocator knows when each waiter is due.
     check_at: Time,
@@ -72,6 +73,18 @@ impl Preemptor {
         }
     }
 
+    /// Sees to it that the application's overshoot is killed when the first of it has been leaving for a grace period.
+    pub fn follow_overshoot(&mut self, cluster: &mut Cluster, id: AppId) {
+        let Some(app) = cluster.apps.get(&id) else { return };
+        if self.under_way.contains_key(&Cause::Overshoot(id)) {
+            return;
+        }
+        if let Some(since) = app.overshoot_leaving_since() {
+            let kill_at = since + cluster.grace_period(&app.registration().tenant);
+            self.open(Cause::Overshoot(id), Victims::new(), kill_at.max(cluster.now() + RECHECK));
+        }
+    }
+
     pub fn close(&mut self, cause: Cause) {
         self.under_way.remove(&cause);
     }
@@ -97,7 +110,7 @@ impl Preemptor {
         }
         let tenant = cluster.quota().tenant(cluster.quota().tenant_name(claim.leaf));
         self.failed.retain(|_, (_, until)| now < *until);
-        if self.failed.get(&tenant).is_some_and(|&(size, _)| !(claim.size * 2).fits(size)) {
+        if self.failed.get(&(tenant, at)).is_some_and(|&(size, _)| !(claim.size * 2).fits(size)) {
             cluster.books.quota.defer_contest(at);
             return false;
         }
@@ -118,7 +131,7 @@ impl Preemptor {
             let effort = cluster.books.effort - effort_before;
             if effort > DEAR_TRIAL {
                 let until = now + Millis((effort / EFFORT_PER_MILLISECOND_OF_PAUSE) as u64);
-                self.failed.insert(tenant, (claim.size, until));
+                self.failed.insert((tenant, at), (claim.size, until));
             }
             return false;
         }
@@ -218,13 +231,13 @@ impl Preemptor {
 
     fn enforce_on_overshoot(&mut self, cluster: &mut Cluster, app: AppId) {
         let (now, cause) = (cluster.now(), Cause::Overshoot(app));
-        if self.take_due(now, cause).is_some()
-            && let Some(grace) = cluster.get(app).map(|it| cluster.grace_period(&it.registration().tenant))
-        {
-            cluster.change_app(app, |app, cx| app.kill_overshoot(cx, now - grace));
+        if self.take_due(now, cause).is_none() {
+            return;
         }
-        if self.under_way.get(&cause).is_some_and(Vec::is_empty) {
-            self.close(cause);
+        self.close(cause);
+        if let Some(grace) = cluster.get(app).map(|it| cluster.grace_period(&it.registration().tenant)) {
+            cluster.change_app(app, |app, cx| app.kill_overshoot(cx, now - grace));
+            self.follow_overshoot(cluster, app);
         }
     }
 

@@ -201,3 +201,26 @@ fn a_gang_that_cannot_be_served_is_not_tried_again_at_every_change() {
         });
     }
 }
+
+#[test]
+fn a_thousand_profiles_of_different_sizes_do_not_hold_up_another_tenant() {
+    let cluster = TenantSpec { max: [("memory", u64::from(u32::MAX))].into(), ..TenantSpec::default() };
+    let tenants = Tenants::new(cluster, ["a", "b"].map(TenantSpec::named).into()).unwrap();
+    let mut engine = Engine::new(tenants, Options::default());
+    let busy = engine.handle_hello(NOW, attached("a", "initialExecutors=100"), Arrival::NEW).unwrap();
+    for id in 1..1000 {
+        let executor = [("memory".to_owned(), 512 + id)].into();
+        engine.handle_profile(NOW, busy, ProfileId(id), ProfileRequest { executor, ..Default::default() });
+    }
+    let stages: Vec<_> = (1..1000).map(|id| Event::StageSubmitted(stage(id, 1000, id))).collect();
+    let start = cpu_time();
+    engine.handle_events(NOW, busy, &stages);
+    let now = NOW + Millis::from_secs(1);
+    drop(engine.poll_output(now));
+    let who = Registration { resume_key: "quiet".to_owned(), ..attached("b", "initialExecutors=1") };
+    let quiet = engine.handle_hello(now, who, Arrival::NEW).unwrap();
+    drop(engine.poll_output(now));
+    assert_eq!(engine.application_status(now, quiet).unwrap().starting, 1);
+    assert!(engine.application_status(now, busy).unwrap().wanted > 999);
+    assert!(cpu_time() - start < BUDGET, "{:?}", cpu_time() - start);
+}

@@ -2,7 +2,7 @@
 
 use std::assert_matches;
 
-use apportion_engine::model::Event;
+use apportion_engine::model::{Event, Stage};
 use apportion_engine::reasons::{ContainerEvent, EndReason, ExitCause, Refusal};
 use apportion_engine::*;
 use apportion_testkit::driver::{Work, tasks};
@@ -250,10 +250,116 @@ fn overshoot_is_killed_after_the_grace_period_though_its_driver_declines_and_nob
     world.declining.insert(app);
     world.submit(app, tasks(3, 3600));
     world.pass(10);
-    world.overshoot = 1;
-    world.driver(app).register(ExecutorId(100), ProfileId::DEFAULT);
+    world.start_one_too_many(app);
     world.pass(29);
     assert_eq!((world.executors(app).len(), world.driver(app).killed_tasks), (3, 0));
     world.pass(3);
     assert_eq!(world.driver(app).killed_tasks, 1);
+}
+
+/// An attached application of `owner`, which is guaranteed 2 of 4 executors.
+fn owner_beside_a_borrower() -> (World, AppId) {
+    let mut world = World::new([("executors", 4)], vec![tenant("batch", []), owner(2)]);
+    let app = world.start(attached("owner", ""));
+    world.submit(app, tasks(2, 20));
+    world.pass(10);
+    world.run_in("batch", "", tasks(4, 3600));
+    (world, app)
+}
+
+/// What it has while it is taken for dead is overshoot, and the borrower gets its capacity.
+fn stay_away(world: &mut World, app: AppId) {
+    world.disconnect(app);
+    world.overshoot = 2;
+    world.pass(130);
+    assert_eq!(world.charged("batch", "executors"), 4);
+}
+
+#[test]
+fn an_idle_driver_that_returns_late_keeps_its_cache_within_its_guarantee() {
+    let (mut world, app) = owner_beside_a_borrower();
+    let executors = world.executors(app);
+    executors.iter().for_each(|&executor| world.driver(app).cache(executor, 1));
+    world.pass(30);
+    stay_away(&mut world, app);
+    world.reconnect(app).unwrap();
+    world.pass(60);
+    assert_eq!((world.executors(app), world.driver(app).lost_blocks), (executors, 0));
+    assert_eq!(world.charged("owner", "executors"), 2);
+}
+
+#[test]
+fn a_driver_that_returns_late_to_a_new_leader_keeps_its_tasks_within_its_guarantee() {
+    let (mut world, app) = owner_beside_a_borrower();
+    world.submit(app, tasks(2, 3600));
+    world.pass(30);
+    let executors = world.executors(app);
+    stay_away(&mut world, app);
+    world.restart();
+    for app in Vec::from_iter(world.drivers.keys().copied()).into_iter().rev() {
+        world.reconnect(app).unwrap();
+    }
+    world.pass(60);
+    assert_eq!((world.executors(app), world.driver(app).killed_tasks), (executors, 0));
+    assert_eq!(world.charged("owner", "executors"), 2);
+}
+
+/// It has had one busy executor too many for 10 s.
+fn draining_overshoot() -> (World, AppId) {
+    let mut world = World::new([("executors", 2)], vec![owner(2)]);
+    let app = world.start(attached("owner", "initialExecutors=2"));
+    world.submit(app, tasks(3, 3600));
+    world.pass(10);
+    world.start_one_too_many(app);
+    world.pass(10);
+    (world, app)
+}
+
+#[track_caller]
+fn assert_one_task_is_killed_in(world: &mut World, app: AppId, seconds: u64) {
+    world.pass(seconds - 1);
+    assert_eq!(world.driver(app).killed_tasks, 0);
+    world.pass(3);
+    assert_eq!(world.driver(app).killed_tasks, 1);
+}
+
+#[test]
+fn a_new_leader_kills_overshoot_that_was_draining_a_grace_period_later() {
+    let (mut world, app) = draining_overshoot();
+    world.restart();
+    world.reconnect(app).unwrap();
+    assert_one_task_is_killed_in(&mut world, app, 30);
+}
+
+#[test]
+fn a_longer_grace_period_postpones_the_kill_of_overshoot_and_does_not_call_it_off() {
+    let (mut world, app) = draining_overshoot();
+    let patient = TenantSpec { grace_period: Some(Millis::from_secs(120)), ..owner(2) };
+    world.reload([("executors", 2)], vec![patient]);
+    assert_one_task_is_killed_in(&mut world, app, 110);
+}
+
+#[test]
+fn a_gang_that_its_own_tenant_cannot_serve_still_preempts_a_borrower() {
+    // Large enough for a trial that fails to be put off, which is too large for a `World`.
+    let cluster = TenantSpec { max: [("executors", 5000)].into(), ..TenantSpec::default() };
+    let tenants = Tenants::new(cluster, vec![tenant("batch", []), owner(4500)]).unwrap();
+    let (mut engine, mut now) = (Engine::new(tenants, Options::default()), Time(0));
+    let mut start = |tenant, executors: u32| {
+        let who = attached(tenant, &format!("initialExecutors={executors}"));
+        let who = Registration { resume_key: executors.to_string(), ..who };
+        engine.handle_hello(now, who, Arrival::NEW).unwrap()
+    };
+    let (_sibling, _borrower, gang) = (start("owner", 1500), start("batch", 3500), start("owner", 0));
+    (0..10).for_each(|_| drop(engine.poll_output(now)));
+    engine.handle_events(
+        now,
+        gang,
+        &[Event::StageSubmitted(Stage { tasks: 3000, barrier: true, ..Stage::default() })],
+    );
+    while now < Time(0) + GRACE + Millis::from_secs(5) {
+        drop(engine.poll_output(now));
+        now = now.max(engine.poll_deadline().unwrap());
+    }
+    assert_eq!(engine.application_status(now, gang).unwrap().starting, 3000);
 }

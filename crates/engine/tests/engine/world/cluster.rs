@@ -68,6 +68,17 @@ impl World {
         }
     }
 
+    /// An attached application's cluster manager starts an executor beyond the total.
+    pub fn start_one_too_many(&mut self, app: AppId) {
+        self.overshoot += 1;
+        self.last_attached_executor += 1;
+        let id = ContainerId { app, executor: ExecutorId(self.last_attached_executor) };
+        let container =
+            Container { profile: ProfileId::DEFAULT, name: id, registers_at: self.now, exits: None };
+        self.containers.insert(id, container);
+        self.settle();
+    }
+
     pub(super) fn create(&mut self, id: ContainerId, profile: ProfileId) {
         let started = self.now + self.start_latency;
         let registers_at = if matches!(self.launches, Launches::Work) { started } else { Time::NEVER };
