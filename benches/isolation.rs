@@ -121,10 +121,17 @@ const LOADS: &[Load] = &[
     },
     Load { name: "15,000 idle applications", streams: 15_000, ..BASE },
     Load {
-        name: "12,000 applications, of which 30 send the largest snapshots",
-        streams: 12_000,
+        name: "8,000 applications, of which 30 send the largest snapshots",
+        streams: 8000,
         senders: 30,
         messages: largest_snapshots,
+        ..BASE
+    },
+    Load {
+        name: "8,000 applications, of which 100 fill both budgets for memory",
+        streams: 8000,
+        senders: 100,
+        messages: executors_and_unfinished_snapshots,
         ..BASE
     },
     Load { name: "200 callers of status, with 5,000 applications", streams: 5000, pollers: 200, ..BASE },
@@ -191,16 +198,21 @@ fn blocks(chunk: u32, count: u32) -> Snapshot {
     Snapshot { blocks: vec![held], ..executors(if chunk == 0 { 10_000 } else { 0 }) }
 }
 
-/// 10,000 executors, 1,000,000 running tasks and 1,980,000 cached blocks.
+/// 10,000 executors, 500,000 running tasks and 2,480,000 cached blocks.
 fn largest_snapshots() -> Vec<Up> {
     let chunk = |chunk: u32| {
         let task =
             |index: u32| Task { id: index.into(), index, executor: 1 + index % 10_000, ..Task::default() };
-        let running = (chunk * 100_000..(chunk + 1) * 100_000).map(task).collect();
+        let running = (chunk * 50_000..(chunk + 1) * 50_000).map(task).collect();
         let stages = if chunk == 0 { one_stage(1_000_000, 0).stages } else { Vec::new() };
-        Snapshot { running, stages, next_task: 1_000_000, ..blocks(chunk, 198_000) }
+        Snapshot { running, stages, next_task: 1_000_000, ..blocks(chunk, 248_000) }
     };
     chunks(10, true, chunk).collect()
+}
+
+fn executors_and_unfinished_snapshots() -> Vec<Up> {
+    let unfinished = chunks(2, false, |n| blocks(n, 100_000));
+    snapshot(executors(16_500)).into_iter().chain(unfinished).collect()
 }
 
 fn empty_entries() -> Vec<Up> {

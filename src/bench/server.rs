@@ -26,13 +26,13 @@ pub struct Server {
 }
 
 impl Server {
-    /// With its store, tokens, metrics and logs as they are by default.
+    /// With its store, tokens, metrics and logs as they are by default, but for the number of streams: all drivers share a token.
     pub async fn coordinator(database: Option<String>) -> Result<Self> {
         let (folder, address) = (tempfile::tempdir()?, free_address()?);
         let tenants: String =
             tenants().iter().map(|name| format!("[[tenants]]\nname = \"{name}\"\n")).collect();
         let config = format!(
-            "[server]\ngrpc = \"{address}\"\nhttp = \"127.0.0.1:0\"\n\
+            "[server]\ngrpc = \"{address}\"\nhttp = \"127.0.0.1:0\"\nlimits.streams_per_token = 1000000\n\
              [cluster]\nadapter = \"noop\"\nmax = {{ executors = 10000000 }}\n{tenants}"
         );
         fs::write(folder.path().join("bench.toml"), config)?;

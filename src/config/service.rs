@@ -56,7 +56,7 @@ impl Service {
             lease: lease.into(),
             keep_alive: keep_alive.into(),
             retention: time(server.retention, 30 * 86_400),
-            streams_per_token: count(server.limits.streams_per_token, 12_000),
+            streams_per_token: count(server.limits.streams_per_token, 8000),
             calls_per_second: count(server.limits.calls_per_second, 5_000),
             messages_per_second: count(server.limits.messages_per_second, 10_000),
         })

@@ -1,7 +1,7 @@
 //! What a driver says after its hello, in the engine's terms.
 
 use apportion_engine::conf::ProfileRequest;
-use apportion_engine::model::{Event, Job, Snapshot};
+use apportion_engine::model::{Event, Job, Snapshot, SnapshotPart};
 use apportion_engine::output::ReleaseMode;
 use apportion_engine::reasons::EndReason;
 use apportion_engine::{AppId, Engine, ExecutorId, ProfileId, Time};
@@ -12,6 +12,7 @@ pub enum Report {
     Events(Vec<Event>),
     Hosts(Vec<(ExecutorId, String)>),
     Snapshot(Box<Snapshot>),
+    SnapshotPart(Box<SnapshotPart>),
     ReleaseAnswer {
         mode: ReleaseMode,
         accepted: Vec<ExecutorId>,
@@ -44,6 +45,7 @@ impl Report {
                 list(hosts) + hosts.iter().map(|(_, host)| list(host.as_bytes())).sum::<usize>()
             }
             Self::Snapshot(snapshot) => snapshot_footprint(snapshot),
+            Self::SnapshotPart(part) => list(&part.holders) + list(&part.blocks),
             Self::ReleaseAnswer { accepted, declined, .. } => list(accepted) + list(declined),
             Self::GrantApplied(_) | Self::Goodbye | Self::Disconnected => 0,
         };
@@ -56,6 +58,7 @@ impl Report {
             Self::Events(events) => engine.handle_events(now, app, &events),
             Self::Hosts(hosts) => engine.handle_hosts(app, hosts),
             Self::Snapshot(snapshot) => engine.handle_snapshot(now, app, *snapshot),
+            Self::SnapshotPart(part) => engine.handle_snapshot_part(now, app, &part),
             Self::ReleaseAnswer { mode, accepted, declined } => {
                 engine.handle_release_answer(now, app, mode, &accepted, &declined)
             }

@@ -25,7 +25,7 @@ use std::time::Duration;
 
 use adapters::Adapters;
 use anyhow::{Context, Result};
-use futures_util::future::try_join;
+use futures_util::future::{FutureExt, try_join};
 use leadership::{Leadership, Role};
 use live_config::LiveConfig;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -74,11 +74,11 @@ pub async fn serve(
         telemetry: telemetry.clone(),
         role,
     };
-    let leading = tokio::spawn(leadership.run(shutdown));
-
-    // Until its first try for the lease, clients wait in the socket's backlog.
-    let mut listeners = None;
-    if roles.clone().wait_for(|role| !matches!(role, Role::Starting)).await.is_ok() {
+    let start_listening = async {
+        // Until its first try for the lease, clients wait in the socket's backlog.
+        if roles.clone().wait_for(|role| !matches!(role, Role::Starting)).await.is_err() {
+            return anyhow::Ok(None);
+        }
         home.publish_address(grpc.local_addr()?)?;
         tracing::info!(grpc = %grpc.local_addr()?, http = %http.local_addr()?, database = %location, home = %home.path().display(), "listening");
         let (scheme, token) = (if listen.has_tls() { "https" } else { "http" }, home.token_file());
@@ -87,13 +87,13 @@ pub async fn serve(
             http.local_addr()?,
             token.display()
         );
-        listeners = Some(tokio::spawn(try_join(
+        Ok(Some(tokio::spawn(try_join(
             grpc::serve(grpc, config, roles.clone()),
             http::serve(http, listen, roles, telemetry.clone()),
-        )));
-    }
-
-    let outcome = leading.await?;
+        ))))
+    };
+    // Not spawned: on this thread the engine neither waits its turn among the connections, nor holds them up.
+    let (outcome, listeners) = try_join(leadership.run(shutdown).map(Ok), start_listening).await?;
     let close = async {
         store.close().await;
         if let Some(listeners) = listeners {

@@ -1,4 +1,4 @@
-//! What must go on while the coordinator's task is stuck, and holds one of the runtime's threads.
+//! What must go on while the coordinator's task is stuck.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -34,7 +34,7 @@ pub async fn step_down_at_lapse(expiry: Expiry, term: Arc<Term>, role: watch::Se
 
 /// Starts a thread that keeps the runtime awake, and ends the process if `shutdown` takes too long.
 ///
-/// tokio's idle threads sleep until they are given a task. If the stuck thread was the one that watched the sockets,
+/// tokio's idle threads sleep until they are given a task. If a thread that is stuck, as on the log, was the one that watched the sockets,
 /// timers and signals, nobody else would take that over.
 pub fn start_thread(shutdown: CancellationToken) {
     let runtime = tokio::runtime::Handle::current();

@@ -9,7 +9,7 @@ use crate::context::Context;
 use crate::directory::Directory;
 use crate::history::{self, History};
 use crate::ids::{AppId, ContainerId, ExecutorId, ProfileId};
-use crate::model::{Event, Snapshot};
+use crate::model::{Event, Snapshot, SnapshotPart};
 use crate::options::Options;
 use crate::output::{Effect, Output, Record, ReleaseMode};
 use crate::quota::{QueueId, QuotaTree};
@@ -277,6 +277,10 @@ impl Engine {
         let may_keep =
             self.apps.get(&id).is_some_and(|app| app.has_orphaned_releases()) && self.may_keep(now, id);
         self.hear(now, id, |app, cx| app.handle_snapshot(cx, snapshot, may_keep));
+    }
+
+    pub fn handle_snapshot_part(&mut self, now: Time, id: AppId, part: &SnapshotPart) {
+        self.hear(now, id, |app, cx| app.handle_snapshot_part(cx.now, part));
     }
 
     /// The driver has a resource profile beside the default one.

@@ -1,6 +1,6 @@
 //! What a driver says after its hello.
 
-use apportion_engine::model::{Event, Snapshot};
+use apportion_engine::model::{Event, Snapshot, SnapshotPart};
 use apportion_engine::{ExecutionId, ExecutorId, JobId, ProfileId, RddId, ShuffleId, TaskId};
 use apportion_proto::event::Kind;
 use apportion_proto::session_request::Message as Up;
@@ -18,6 +18,8 @@ use super::values::{
 
 /// Other streams are heard between two parts of a batch.
 const EVENTS_AT_ONCE: usize = 4096;
+/// And between two parts of a snapshot's blocks and holders of shuffles.
+const DATA_AT_ONCE: usize = 1 << 15;
 
 /// What to do with one message of a stream.
 #[derive(Debug)]
@@ -32,6 +34,7 @@ pub enum Decoded {
 pub struct Decoder {
     snapshot: Snapshot,
     hosts: Vec<(ExecutorId, String)>,
+    parts: Vec<SnapshotPart>,
     next_chunk: u32,
     counts: SnapshotCounts,
 }
@@ -89,23 +92,50 @@ impl Decoder {
         whole.executions.extend(
             chunk.executions.into_iter().map(|open| (ExecutionId(open.id), shuffle_ids(open.shuffles))),
         );
-        whole.shuffles.extend(
-            chunk.shuffles.into_iter().map(|held| (ShuffleId(held.id), executor_ids(held.executors))),
-        );
-        whole
-            .blocks
-            .extend(chunk.blocks.iter().flat_map(|held| blocks(held).map(|block| (block, held.on_disk))));
         whole.checkpoints.extend(chunk.checkpoints.into_iter().map(RddId));
         whole
             .gangs
             .extend(chunk.waiting_barriers.iter().map(|stage| (ProfileId(stage.profile), stage.tasks)));
+        self.add_data(chunk.shuffles, &chunk.blocks);
 
         let mut reports: Vec<_> = chunk.profiles.into_iter().map(profile).collect();
         if !chunk.more {
-            let Self { snapshot, hosts, .. } = std::mem::take(self);
+            let Self { snapshot, hosts, mut parts, .. } = std::mem::take(self);
+            if snapshot.is_partial {
+                parts.push(SnapshotPart { is_last: true, ..SnapshotPart::default() });
+            }
             reports.extend([Report::Snapshot(Box::new(snapshot)), Report::Hosts(hosts)]);
+            reports.extend(parts.into_iter().map(|part| Report::SnapshotPart(Box::new(part))));
         }
         Ok(Decoded::Reports(reports))
+    }
+
+    /// A small snapshot carries its data itself. In a large one, the rest goes into parts.
+    fn add_data(&mut self, shuffles: Vec<proto::Shuffle>, cached: &[proto::Blocks]) {
+        let cached = cached.iter().flat_map(|held| blocks(held).map(|block| (block, held.on_disk)));
+        let shuffles = shuffles.into_iter().map(|held| (ShuffleId(held.id), executor_ids(held.executors)));
+        if self.counts.data() <= DATA_AT_ONCE {
+            self.snapshot.shuffles.extend(shuffles);
+            self.snapshot.blocks.extend(cached);
+            return;
+        }
+        self.snapshot.is_partial = true;
+        for (shuffle, holders) in shuffles {
+            self.snapshot.shuffles.push((shuffle, Vec::new()));
+            for holder in holders {
+                self.add_to_part(|part| part.holders.push((shuffle, holder)));
+            }
+        }
+        for block in cached {
+            self.add_to_part(|part| part.blocks.push(block));
+        }
+    }
+
+    fn add_to_part(&mut self, add: impl FnOnce(&mut SnapshotPart)) {
+        match self.parts.last_mut() {
+            Some(part) if part.holders.len() + part.blocks.len() < DATA_AT_ONCE => add(part),
+            _ => add(self.parts.push_mut(SnapshotPart::default())),
+        }
     }
 }
 
@@ -164,4 +194,55 @@ fn in_parts(events: Vec<Event>) -> Vec<Vec<Event>> {
         return vec![events];
     }
     events.chunks(EVENTS_AT_ONCE).map(<[Event]>::to_vec).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A snapshot of two chunks, each with this many blocks and as many holders of a shuffle.
+    fn decode(count: u32) -> (Snapshot, Vec<SnapshotPart>) {
+        let (mut decoder, mut reports) = (Decoder::default(), Vec::new());
+        for chunk in 0..2 {
+            let snapshot = proto::Snapshot {
+                chunk,
+                more: chunk == 0,
+                blocks: vec![proto::Blocks {
+                    rdd: chunk,
+                    partitions: (0..count).collect(),
+                    ..Default::default()
+                }],
+                shuffles: vec![proto::Shuffle { id: chunk, executors: (0..count).collect() }],
+                ..Default::default()
+            };
+            if let Decoded::Reports(more) = decoder.add_chunk(snapshot).unwrap() {
+                reports.extend(more);
+            }
+        }
+        let (mut snapshot, mut parts) = (None, Vec::new());
+        for report in reports {
+            match report {
+                Report::Snapshot(whole) => snapshot = Some(*whole),
+                Report::SnapshotPart(part) if snapshot.is_some() => parts.push(*part),
+                _ => {}
+            }
+        }
+        (snapshot.unwrap(), parts)
+    }
+
+    #[test]
+    fn a_large_snapshots_data_follows_in_parts_and_none_is_lost() {
+        for (count, is_partial) in [(10, false), (10_000, true), (100_000, true)] {
+            let (snapshot, parts) = decode(count);
+            assert_eq!((snapshot.is_partial, snapshot.shuffles.len()), (is_partial, 2));
+            assert_eq!(parts.iter().position(|part| part.is_last), parts.len().checked_sub(1));
+            assert_eq!(parts.is_empty(), !is_partial);
+
+            let holders: usize = snapshot.shuffles.iter().map(|(_, holders)| holders.len()).sum();
+            let mut sizes = vec![holders + snapshot.blocks.len()];
+            sizes.extend(parts.iter().map(|part| part.holders.len() + part.blocks.len()));
+            assert!(sizes.iter().all(|&size| size <= DATA_AT_ONCE), "{sizes:?}");
+            assert_eq!(sizes.iter().sum::<usize>(), 4 * count as usize);
+        }
+    }
 }

@@ -97,7 +97,7 @@ pub fn check_answer(answer: &proto::ReleaseAnswer) -> Result<(), Malformed> {
     check("release answer", "executors", answer.accepted.len() + answer.declined.len(), EXECUTORS)
 }
 
-/// What the chunks of one snapshot have held so far. The engine takes a snapshot in at one go, while others wait.
+/// What the chunks of one snapshot have held so far. The engine takes all but its data in at one go, while others wait.
 #[derive(Default)]
 pub struct SnapshotCounts {
     bytes: usize,
@@ -106,7 +106,9 @@ pub struct SnapshotCounts {
     stages: usize,
     tasks: usize,
     jobs: usize,
-    /// Shuffles' holders, cached blocks, checkpoints, and ranges of pending tasks.
+    /// Shuffles' holders, and cached blocks.
+    data: usize,
+    /// Checkpoints, and ranges of pending tasks.
     others: usize,
     shuffles: usize,
     host_bytes: usize,
@@ -123,11 +125,11 @@ impl SnapshotCounts {
         self.tasks += chunk.running.len() + sum(&chunk.stages, |stage| stage.pending_copies.len());
         self.jobs += sum(&chunk.jobs, |job| 1 + job.shuffle_stages.len());
         self.jobs += sum(&chunk.executions, |execution| 1 + execution.shuffles.len());
-        self.others += sum(&chunk.shuffles, |shuffle| shuffle.executors.len());
+        self.data += sum(&chunk.shuffles, |shuffle| shuffle.executors.len());
         self.shuffles += chunk.shuffles.len();
         self.host_bytes += sum(&chunk.executors, |executor| executor.host.len());
-        self.others += sum(&chunk.blocks, |blocks| blocks.partitions.len()) + chunk.checkpoints.len();
-        self.others += sum(&chunk.stages, |stage| stage.pending.len());
+        self.data += sum(&chunk.blocks, |blocks| blocks.partitions.len());
+        self.others += chunk.checkpoints.len() + sum(&chunk.stages, |stage| stage.pending.len());
 
         if self.bytes > Self::MAX_BYTES {
             return Err(Malformed::TooLarge { what: "snapshot", limit: Self::MAX_BYTES });
@@ -136,21 +138,35 @@ impl SnapshotCounts {
             ("resource profiles", self.profiles, PROFILES),
             ("executors", self.executors, EXECUTORS),
             ("open stages", self.stages, 100_000),
-            ("running and speculative tasks", self.tasks, 1_000_000),
+            ("running and speculative tasks", self.tasks, 500_000),
             ("running jobs, SQL executions and shuffles of theirs", self.jobs, 1_000_000),
             (
                 "entries",
-                self.executors + self.stages + self.tasks + self.jobs + self.shuffles + self.others,
+                self.executors
+                    + self.stages
+                    + self.tasks
+                    + self.jobs
+                    + self.shuffles
+                    + self.data
+                    + self.others,
                 3_000_000,
             ),
         ];
         limits.into_iter().try_for_each(|(what, count, limit)| check("snapshot", what, count, limit))
     }
 
+    pub fn data(&self) -> usize {
+        self.data
+    }
+
     /// Roughly how many bytes the decoded entries take, on the high side.
     pub fn footprint(&self) -> usize {
         let with_lists = self.executors + self.stages + self.jobs;
-        with_lists * 96 + self.tasks * 32 + self.shuffles * 64 + self.others * 16 + self.host_bytes
+        with_lists * 96
+            + self.tasks * 32
+            + self.shuffles * 64
+            + (self.data + self.others) * 16
+            + self.host_bytes
     }
 }
 

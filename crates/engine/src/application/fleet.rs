@@ -124,7 +124,9 @@ impl Fleet {
 
     /// Each is asked for with `IF_IDLE` if that can lose nothing, and is otherwise drained.
     pub fn release_gently(&mut self, cx: &mut Context, ids: Vec<ExecutorId>, cause: ReleaseCause) {
-        let must_drain = self.releases.is_migrating() || self.releases.has_just_declined(cx.now);
+        let must_drain = self.model.is_partial()
+            || self.releases.is_migrating()
+            || self.releases.has_just_declined(cx.now);
         let drains = |id: &ExecutorId| {
             self.model.executors.get(*id).is_some_and(|it| must_drain || it.running > 0 || it.data() > 0)
         };

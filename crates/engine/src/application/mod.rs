@@ -38,7 +38,7 @@ use crate::directory::Directory;
 use crate::history::RunHistory;
 use crate::ids::{ExecutorId, ProfileId};
 use crate::mailbox::{GrantSummary, Mailbox};
-use crate::model::{Event, Model, Snapshot};
+use crate::model::{Event, Model, Snapshot, SnapshotPart};
 use crate::options::Options;
 use crate::output::{Message, Record, ReleaseMode};
 use crate::policy::{self, Policy};
@@ -234,6 +234,11 @@ impl Application {
         self.connection.handle_snapshot(cx);
     }
 
+    pub fn handle_snapshot_part(&mut self, now: Time, part: &SnapshotPart) {
+        self.fleet.model_mut().add_part(part);
+        self.policy.wake(now);
+    }
+
     pub fn handle_hosts(&mut self, hosts: &[(ExecutorId, String)]) {
         hosts.iter().for_each(|(executor, host)| self.fleet.model_mut().set_host(*executor, host.clone()));
     }
@@ -340,7 +345,7 @@ impl Application {
     /// Begins to release the executors that no cap has admitted, and says how many. Those stay that a guarantee's
     /// pending allocation is about to admit.
     pub fn release_overshoot(&mut self, cx: &mut Context) -> usize {
-        if !self.can_be_asked() {
+        if !self.can_be_asked() || self.model().is_partial() {
             return 0;
         }
         let covered = |pool: &Pool| cx.quota.guaranteed_count(self.leaf, pool.size).min(pool.pending);
@@ -417,7 +422,7 @@ impl Application {
     }
 
     pub fn next_tick(&self) -> Time {
-        if self.connection.is_connected() {
+        if self.connection.is_connected() && !self.model().is_partial() {
             self.policy.deadline().max(self.rests_until)
         } else {
             Time::NEVER

@@ -242,6 +242,7 @@ impl Demand {
         profile_of: impl Fn(ExecutorId) -> ProfileId,
     ) -> Self {
         let mut demand = Self::default();
+        demand.running.reserve(running.len());
         for state in stages {
             let tasks = state.stage.tasks;
             demand.open(OpenStage {

@@ -104,6 +104,16 @@ pub struct Snapshot {
     pub checkpoints: Vec<RddId>,
     /// Barrier stages that Spark will not submit until this many slots of a profile exist.
     pub gangs: Vec<(ProfileId, u32)>,
+    /// More of its blocks and its shuffles' holders follow, as [`SnapshotPart`]s.
+    pub is_partial: bool,
+}
+
+/// Some of the data that a large snapshot lists.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SnapshotPart {
+    pub holders: Vec<(ShuffleId, ExecutorId)>,
+    pub blocks: Vec<(Block, bool)>,
+    pub is_last: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

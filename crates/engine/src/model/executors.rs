@@ -1,9 +1,10 @@
 //! An application's registered executors, counted by profile and indexed by the data that they hold.
 
 use std::collections::BTreeMap;
-use std::collections::hash_map::Entry;
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+use indexmap::map::Entry;
 
 use super::event::{Block, Status};
 use super::executor::Executor;
@@ -54,8 +55,8 @@ impl Headcount {
 
 #[derive(Clone, Debug, Default)]
 pub struct Executors {
-    /// Boxed, because up to half of a hash table is empty.
-    by_id: HashMap<ExecutorId, Box<Executor>>,
+    /// Side by side in memory, because every tick and snapshot visits them all.
+    by_id: IndexMap<ExecutorId, Executor, RandomState>,
     counts: BTreeMap<ProfileId, Headcount>,
     shuffle_holders: Holders<ShuffleId>,
     rdd_holders: Holders<RddId>,
@@ -68,12 +69,12 @@ pub struct Executors {
 
 impl Executors {
     pub fn get(&self, id: ExecutorId) -> Option<&Executor> {
-        self.by_id.get(&id).map(Box::as_ref)
+        self.by_id.get(&id)
     }
 
     /// In no particular order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (ExecutorId, &Executor)> {
-        self.by_id.iter().map(|(&id, executor)| (id, executor.as_ref()))
+        self.by_id.iter().map(|(&id, executor)| (id, executor))
     }
 
     pub fn count(&self, profile: ProfileId) -> Headcount {
@@ -91,8 +92,7 @@ impl Executors {
     /// See [`Model::footprint`](super::Model::footprint).
     pub(super) fn footprint(&self) -> usize {
         let ids = self.shuffle_holders.ids().len() + self.rdd_holders.ids().len();
-        self.most * 40
-            + self.by_id.len() * 224
+        self.most * (2 * size_of::<Executor>() + 96)
             + self.host_bytes
             + self.data * 32
             + ids * 128
@@ -120,7 +120,7 @@ impl Executors {
 
     pub(super) fn add(&mut self, now: Time, id: ExecutorId, profile: ProfileId) {
         let Entry::Vacant(entry) = self.by_id.entry(id) else { return };
-        entry.insert(Box::new(Executor::new(now, profile)));
+        entry.insert(Executor::new(now, profile));
         self.most = self.most.max(self.by_id.len());
         let count = self.counts.entry(profile).or_default();
         count.active += 1;
@@ -128,7 +128,7 @@ impl Executors {
     }
 
     pub(super) fn remove(&mut self, id: ExecutorId) {
-        let Some(executor) = self.by_id.remove(&id) else { return };
+        let Some(executor) = self.by_id.swap_remove(&id) else { return };
         let count = self.counts.entry(executor.profile).or_default();
         *count.of(executor.status) -= 1;
         count.activities[executor.activity()] -= 1;
@@ -136,8 +136,7 @@ impl Executors {
         self.host_bytes -= executor.host.len();
         executor.shuffles().for_each(|shuffle| self.shuffle_holders.remove(shuffle, id));
         executor.cached_rdds().for_each(|rdd| self.rdd_holders.remove(rdd, id));
-        // Visiting the executors takes as long as the table is large.
-        if self.by_id.len() * 8 < self.most {
+        if self.by_id.len() * 4 < self.most {
             self.by_id.shrink_to_fit();
             self.most = self.by_id.len();
         }

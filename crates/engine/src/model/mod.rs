@@ -17,7 +17,8 @@ use foldhash::{HashMap, HashSet};
 
 pub use demand::{Demand, Load};
 pub use event::{
-    Block, Event, ExecutorState, Job, Outcome, ShuffleStage, Snapshot, Stage, StageState, Status, Task,
+    Block, Event, ExecutorState, Job, Outcome, ShuffleStage, Snapshot, SnapshotPart, Stage, StageState,
+    Status, Task,
 };
 pub use executor::Executor;
 pub use executors::{Executors, Headcount};
@@ -51,6 +52,7 @@ pub struct Model {
     waiting_gangs: BTreeSet<(ProfileId, u32)>,
     /// Counts the ends of jobs and the snapshots. See [`Self::is_pinned`].
     round: u32,
+    is_partial: bool,
     /// How many tasks have succeeded, which shows that executors do work.
     pub successes: u64,
 }
@@ -66,6 +68,7 @@ impl Model {
             checkpoints: BTreeSet::new(),
             waiting_gangs: BTreeSet::new(),
             round: 0,
+            is_partial: false,
             successes: 0,
         }
     }
@@ -296,6 +299,22 @@ impl Model {
         for (block, on_disk) in snapshot.blocks {
             self.cache_block(block, on_disk);
         }
+        self.is_partial = snapshot.is_partial;
+    }
+
+    /// While parts of a snapshot are still to come, an executor that seems to hold no data may hold some.
+    pub fn is_partial(&self) -> bool {
+        self.is_partial
+    }
+
+    pub fn add_part(&mut self, part: &SnapshotPart) {
+        for &(shuffle, holder) in &part.holders {
+            self.hold_shuffle(holder, shuffle, true);
+        }
+        for &(block, on_disk) in &part.blocks {
+            self.cache_block(block, on_disk);
+        }
+        self.is_partial = !part.is_last;
     }
 
     fn replace_executors(&mut self, now: Time, listed: &[ExecutorState]) {

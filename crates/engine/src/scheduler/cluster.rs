@@ -75,7 +75,7 @@ impl Books<'_> {
         let usage = consumer.settle(&mut cx);
         let deadline = consumer.deadline(&cx);
         let sizes = self.quota.update(self.now, consumer.leaf(), usage);
-        self.effort += 2 * consumer.weight() + sizes / 16;
+        self.effort += 2 * consumer.weight() + sizes / 4;
         self.agenda.set_timer(id, consumer.wake_at(), deadline);
         self.agenda.touched.insert(id);
         result

@@ -2,7 +2,7 @@
 
 use std::assert_matches;
 
-use apportion_engine::model::{Event, Stage};
+use apportion_engine::model::{Event, Snapshot, SnapshotPart, Stage};
 use apportion_engine::reasons::{ContainerEvent, EndReason, ExitCause, Refusal};
 use apportion_engine::*;
 use apportion_testkit::driver::{Work, tasks};
@@ -362,4 +362,27 @@ fn a_gang_that_its_own_tenant_cannot_serve_still_preempts_a_borrower() {
         now = now.max(engine.poll_deadline().unwrap());
     }
     assert_eq!(engine.application_status(now, gang).unwrap().starting, 3000);
+}
+
+#[test]
+fn no_executor_is_taken_for_empty_until_the_last_part_of_a_snapshot_has_come() {
+    let mut world = World::of(2);
+    let app = world.run("initialExecutors=2", tasks(2, 5));
+    world.pass(20);
+    let caching = world.executors(app)[0];
+    world.driver(app).cache(caching, 1);
+    world.pass(1);
+
+    let mut snapshot = Snapshot { is_partial: true, ..world.driver(app).snapshot() };
+    let blocks = std::mem::take(&mut snapshot.blocks);
+    world.engine.handle_snapshot(world.now, app, snapshot);
+    world.pass(120);
+    assert_eq!(world.holds(app), 2);
+    world.engine.handle_snapshot_part(
+        world.now,
+        app,
+        &SnapshotPart { blocks, holders: Vec::new(), is_last: true },
+    );
+    world.pass(5);
+    assert_eq!((world.executors(app), world.driver(app).lost_blocks), (vec![caching], 0));
 }
