@@ -77,6 +77,12 @@ const LOADS: &[Load] = &[
         messages: || snapshot(executors(200_000)),
         ..BASE
     },
+    Load {
+        name: "100,000 executors that time out at once",
+        hello: |_| application("spark.dynamicAllocation.executorIdleTimeout=1s"),
+        messages: || snapshot(executors(100_000)),
+        ..BASE
+    },
     Load { name: "300 hellos of 1 MB of settings", streams: 300, hello: |_| large_settings(), ..BASE },
     Load { name: "300 hellos of 1 MB of JVM options", streams: 300, hello: |_| large_command(), ..BASE },
     Load {

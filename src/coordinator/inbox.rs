@@ -16,7 +16,8 @@ use tokio_util::sync::CancellationToken;
 const SERVICE: usize = 0;
 const INPUTS_PER_LANE: usize = 1024;
 /// An input cannot be interrupted, and a first grant takes several turns and commits. So after an input that has taken
-/// this long, its lane pauses for as long again if another token turns up, which lets that token finish.
+/// this long, its lane pauses for as long again if another token turns up or has just been heard, which lets that token
+/// finish. A commit takes many turns too, and each would otherwise wait for a slow input.
 const SLOW_INPUT: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 /// What an input costs at least, so that lanes take turns even if the clock has not moved.
@@ -45,6 +46,7 @@ struct LaneState<T> {
     /// The time that it has had. A lane that was empty catches up to `State::served`, so none can save time up.
     served: Duration,
     paused_until: Option<Instant>,
+    heard_at: Option<Instant>,
 }
 
 struct State<T> {
@@ -142,7 +144,13 @@ impl<T> State<T> {
     fn add_lane(&mut self) -> Lane {
         let lane = Lane { number: self.lanes.len(), places: Arc::new(Semaphore::new(INPUTS_PER_LANE)) };
         let inputs = VecDeque::new();
-        self.lanes.push(LaneState { lane: lane.clone(), inputs, served: self.served, paused_until: None });
+        self.lanes.push(LaneState {
+            lane: lane.clone(),
+            inputs,
+            served: self.served,
+            paused_until: None,
+            heard_at: None,
+        });
         lane
     }
 
@@ -189,11 +197,17 @@ impl<T> State<T> {
         let lane = &mut self.lanes[number];
         self.active.remove(&(lane.served, number));
         lane.served += cost;
+        lane.heard_at = (number != SERVICE).then_some(now);
         if !lane.inputs.is_empty() {
             self.active.insert((lane.served, number));
         }
         if cost >= SLOW_INPUT && number != SERVICE {
-            self.slow = Some((number, now + cost.min(LONGEST_PAUSE)));
+            let until = now + cost.min(LONGEST_PAUSE);
+            self.slow = Some((number, until));
+            let others = self.lanes.iter().filter(|other| other.lane.number != number);
+            if others.filter_map(|other| other.heard_at).any(|at| now < at + cost + LONGEST_PAUSE) {
+                self.lanes[number].paused_until = Some(until);
+            }
         }
     }
 }
@@ -237,12 +251,14 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_slow_lane_pauses_only_if_another_token_turns_up() {
+    async fn a_slow_lane_pauses_only_while_another_token_is_about() {
         let (inbox, now) = (Inbox::new().0, &mut Instant::now());
         send(&inbox, ("a", 10), 100).await;
         assert_eq!(serve(&inbox, now, 3), "aaa");
         send(&inbox, ("b", 1), 1).await;
-        assert_eq!(serve(&inbox, now, 12), "b.........aa");
+        assert_eq!(serve(&inbox, now, 22), "b.........a..........a");
+        *now += LONGEST_PAUSE;
+        assert_eq!(serve(&inbox, now, 3), "aaa");
     }
 
     #[tokio::test(start_paused = true)]

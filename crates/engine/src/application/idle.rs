@@ -9,11 +9,14 @@ use crate::model::Executor;
 use crate::policy;
 use crate::time::{Millis, Time};
 
+/// The rest wait for the next tick.
+const MOST_AT_ONCE: usize = 20_000;
+
 pub struct IdleReleases {
     /// Those that have tasks to finish or data to move, and those that can go at once.
     pub to_drain: Vec<ExecutorId>,
     pub to_dismiss: Vec<ExecutorId>,
-    /// When one that is kept for its data may go.
+    /// When one that stays for now may go.
     pub retry_at: Time,
 }
 
@@ -29,12 +32,14 @@ pub fn select(plan: &Plan, overdue: Vec<ExecutorId>, keeps_needed_data: bool) ->
     let may_leave =
         overdue.into_iter().filter(|&id| !keeps_needed_data || executor(id).is_some_and(loses_nothing));
     let mut leaving = policy::above_floor(model, may_leave, |profile| plan.floor(profile));
+    let has_more = leaving.len() > MOST_AT_ONCE;
+    leaving.truncate(MOST_AT_ONCE);
+    let mut retry_at = if has_more { plan.now + Millis(1) } else { Time::NEVER };
     if !keeps_needed_data {
-        return IdleReleases { to_drain: Vec::new(), to_dismiss: leaving, retry_at: Time::NEVER };
+        return IdleReleases { to_drain: Vec::new(), to_dismiss: leaving, retry_at };
     }
 
     let mut has_peer = leaving.len() < plan.active() as usize;
-    let mut retry_at = Time::NEVER;
     if !has_peer {
         let is_awaited_as_peer = model.executors.counts().any(|count| count.draining + count.asked > 0);
         let kept_until = |id| match executor(id) {

@@ -3,6 +3,7 @@
 use std::assert_matches;
 
 use apportion_engine::model::{Event, Snapshot, SnapshotPart, Stage};
+use apportion_engine::output::{Effect, Message};
 use apportion_engine::reasons::{ContainerEvent, EndReason, ExitCause, Refusal};
 use apportion_engine::*;
 use apportion_testkit::driver::{Work, tasks};
@@ -385,4 +386,24 @@ fn no_executor_is_taken_for_empty_until_the_last_part_of_a_snapshot_has_come() {
     );
     world.pass(5);
     assert_eq!((world.executors(app), world.driver(app).lost_blocks), (vec![caching], 0));
+}
+
+#[test]
+fn a_huge_applications_idle_executors_are_released_over_several_ticks() {
+    let tenants = Tenants::new(TenantSpec::default(), vec![TenantSpec::named("etl")]).unwrap();
+    let (mut engine, mut now) = (Engine::new(tenants, Options::default()), Time(0));
+    let app = engine.handle_hello(now, attached("etl", "executorIdleTimeout=1s"), Arrival::NEW).unwrap();
+    let added = (1..=30_000).map(|id| Event::ExecutorAdded(ExecutorId(id), ProfileId::DEFAULT));
+    engine.handle_events(now, app, &added.collect::<Vec<_>>());
+    let mut batches = Vec::new();
+    while now < Time(5000) {
+        for effect in engine.poll_output(now).effects {
+            if let Effect::Tell(_, Message::Release(release)) = effect {
+                batches.push(release.executors.len());
+            }
+        }
+        now = now.max(engine.poll_deadline().unwrap());
+    }
+    // The last one stays as their peer until the driver has answered.
+    assert_eq!(batches, [20_000, 9999]);
 }
