@@ -119,10 +119,10 @@ fn overshoot(plan: &Plan, profile: ProfileId) -> u32 {
     overshoot.saturating_sub(plan.model.executors.count(profile).released)
 }
 
-/// When the oldest release began that a kill of overshoot could fall on.
-pub fn overshoot_leaving_since(plan: &Plan) -> Option<Time> {
+/// When each release began that a kill of overshoot could fall on.
+pub fn overshoot_leaving_since(plan: Plan) -> impl Iterator<Item = Time> {
     let open = plan.releases.iter().map(|(_, release)| release).filter(|release| !release.is_certain());
-    open.filter(|release| overshoot(plan, release.profile) > 0).map(|release| release.since).min()
+    open.filter(move |release| overshoot(&plan, release.profile) > 0).map(|release| release.since)
 }
 
 /// As many of the executors that have been leaving since `cutoff` as are still overshoot.

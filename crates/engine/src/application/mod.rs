@@ -373,8 +373,8 @@ impl Application {
         self.pools.iter().all(|(profile, pool)| pool.size.overlaps(guarantee) || !is_leaving(profile))
     }
 
-    pub fn overshoot_leaving_since(&self) -> Option<Time> {
-        eviction::overshoot_leaving_since(&self.plan(Time::NEVER))
+    pub fn overshoot_leaving_since(&self) -> impl Iterator<Item = Time> {
+        eviction::overshoot_leaving_since(self.plan(Time::NEVER))
     }
 
     pub fn kill_overshoot(&mut self, cx: &mut Context, cutoff: Time) {

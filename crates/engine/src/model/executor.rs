@@ -22,9 +22,16 @@ pub struct Executor {
     /// For each shuffle, whether Spark's shuffle tracking knows of it too. That misses some.
     shuffles: BTreeMap<ShuffleId, bool>,
     tracked_shuffles: u32,
-    /// The partitions of each RDD that would be lost with it. No set is empty.
-    cache: BTreeMap<RddId, BTreeSet<u32>>,
+    cache: BTreeMap<RddId, Cached>,
     blocks: u32,
+}
+
+/// The partitions of one RDD that would be lost with an executor. There is at least one.
+#[derive(Clone, Debug, Default)]
+struct Cached {
+    partitions: BTreeSet<u32>,
+    /// The number of the snapshot that they date from.
+    snapshot: u32,
 }
 
 impl Executor {
@@ -113,19 +120,29 @@ impl Executor {
         self.cache.contains_key(&rdd)
     }
 
-    pub(super) fn cache_block(&mut self, rdd: RddId, partition: u32) {
-        self.blocks += u32::from(self.cache.entry(rdd).or_default().insert(partition));
+    /// The first block of an RDD in a new `snapshot` replaces those that were known.
+    pub(super) fn cache_block(&mut self, rdd: RddId, partition: u32, snapshot: u32) {
+        let cached = self.cache.entry(rdd).or_default();
+        if cached.snapshot != snapshot {
+            self.blocks -= cached.partitions.len() as u32;
+            *cached = Cached { partitions: BTreeSet::new(), snapshot };
+        }
+        self.blocks += u32::from(cached.partitions.insert(partition));
+    }
+
+    pub(super) fn rdds_not_in(&self, snapshot: u32) -> impl Iterator<Item = RddId> {
+        self.cache.iter().filter(move |(_, cached)| cached.snapshot != snapshot).map(|(&rdd, _)| rdd)
     }
 
     pub(super) fn drop_block(&mut self, rdd: RddId, partition: u32) {
-        let Some(blocks) = self.cache.get_mut(&rdd) else { return };
-        self.blocks -= u32::from(blocks.remove(&partition));
-        if blocks.is_empty() {
+        let Some(cached) = self.cache.get_mut(&rdd) else { return };
+        self.blocks -= u32::from(cached.partitions.remove(&partition));
+        if cached.partitions.is_empty() {
             self.cache.remove(&rdd);
         }
     }
 
     pub(super) fn drop_rdd(&mut self, rdd: RddId) {
-        self.blocks -= self.cache.remove(&rdd).map_or(0, |blocks| blocks.len() as u32);
+        self.blocks -= self.cache.remove(&rdd).map_or(0, |cached| cached.partitions.len() as u32);
     }
 }

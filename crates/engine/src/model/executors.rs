@@ -65,6 +65,8 @@ pub struct Executors {
     host_bytes: usize,
     /// The most entries that `by_id` has had since it was last shrunk.
     most: usize,
+    /// The number of the latest snapshot.
+    snapshot: u32,
 }
 
 impl Executors {
@@ -96,7 +98,7 @@ impl Executors {
             + self.host_bytes
             + self.data * 32
             + ids * 128
-            + self.rdd_holders.pairs() * 400
+            + self.rdd_holders.pairs() * 496
     }
 
     pub(super) fn set_host(&mut self, id: ExecutorId, host: String) {
@@ -184,7 +186,10 @@ impl Executors {
 
     pub(super) fn cache_block(&mut self, block: Block) {
         if self.by_id.contains_key(&block.executor) {
-            self.change(block.executor, |executor| executor.cache_block(block.rdd, block.partition));
+            let snapshot = self.snapshot;
+            self.change(block.executor, |executor| {
+                executor.cache_block(block.rdd, block.partition, snapshot)
+            });
             self.rdd_holders.insert(block.rdd, block.executor);
         }
     }
@@ -202,9 +207,23 @@ impl Executors {
         }
     }
 
-    pub(super) fn drop_all_rdds(&mut self) {
-        let rdds: Vec<_> = self.rdd_holders.ids().collect();
-        rdds.into_iter().for_each(|rdd| self.drop_rdd(rdd));
+    /// The blocks that are cached from now on are a snapshot's. The others stay until [`Self::drop_unlisted_rdds`].
+    pub(super) fn begin_listing_blocks(&mut self) {
+        self.snapshot = self.snapshot.wrapping_add(1);
+    }
+
+    pub(super) fn drop_unlisted_rdds(&mut self) {
+        if self.rdd_holders.pairs() == 0 {
+            return;
+        }
+        let mut unlisted = Vec::new();
+        for (id, executor) in self.iter() {
+            unlisted.extend(executor.rdds_not_in(self.snapshot).map(|rdd| (id, rdd)));
+        }
+        for (id, rdd) in unlisted {
+            self.change(id, |executor| executor.drop_rdd(rdd));
+            self.rdd_holders.remove(rdd, id);
+        }
     }
 }
 

@@ -293,16 +293,24 @@ impl Model {
         for (shuffle, holders) in snapshot.shuffles {
             holders.into_iter().for_each(|holder| self.hold_shuffle(holder, shuffle, true));
         }
-        self.round = self.round.wrapping_add(1);
 
-        self.executors.drop_all_rdds();
+        self.executors.begin_listing_blocks();
         for (block, on_disk) in snapshot.blocks {
             self.cache_block(block, on_disk);
         }
-        self.is_partial = snapshot.is_partial;
+        self.is_partial = true;
+        if !snapshot.is_partial {
+            self.finish_snapshot();
+        }
     }
 
-    /// While parts of a snapshot are still to come, an executor that seems to hold no data may hold some.
+    fn finish_snapshot(&mut self) {
+        self.executors.drop_unlisted_rdds();
+        self.round = self.round.wrapping_add(1);
+        self.is_partial = false;
+    }
+
+    /// While parts of a snapshot are still to come, an executor may hold more data than is known.
     pub fn is_partial(&self) -> bool {
         self.is_partial
     }
@@ -314,7 +322,9 @@ impl Model {
         for &(block, on_disk) in &part.blocks {
             self.cache_block(block, on_disk);
         }
-        self.is_partial = !part.is_last;
+        if part.is_last {
+            self.finish_snapshot();
+        }
     }
 
     fn replace_executors(&mut self, now: Time, listed: &[ExecutorState]) {

@@ -73,15 +73,16 @@ impl Preemptor {
         }
     }
 
-    /// Sees to it that the application's overshoot is killed when the first of it has been leaving for a grace period.
-    pub fn follow_overshoot(&mut self, cluster: &mut Cluster, id: AppId) {
+    /// Starts a grace period for the application's overshoot, if some is leaving and none is running.
+    pub fn follow_overshoot(&mut self, cluster: &Cluster, id: AppId) {
         let Some(app) = cluster.apps.get(&id) else { return };
-        if self.under_way.contains_key(&Cause::Overshoot(id)) {
-            return;
-        }
-        if let Some(since) = app.overshoot_leaving_since() {
-            let kill_at = since + cluster.grace_period(&app.registration().tenant);
-            self.open(Cause::Overshoot(id), Victims::new(), kill_at.max(cluster.now() + RECHECK));
+        let cause = Cause::Overshoot(id);
+        if !self.under_way.contains_key(&cause) && app.overshoot_leaving_since().next().is_some() {
+            self.open(
+                cause,
+                Victims::new(),
+                cluster.now() + cluster.grace_period(&app.registration().tenant),
+            );
         }
     }
 
@@ -235,9 +236,15 @@ impl Preemptor {
             return;
         }
         self.close(cause);
-        if let Some(grace) = cluster.get(app).map(|it| cluster.grace_period(&it.registration().tenant)) {
-            cluster.change_app(app, |app, cx| app.kill_overshoot(cx, now - grace));
-            self.follow_overshoot(cluster, app);
+        let Some(grace) = cluster.get(app).map(|it| cluster.grace_period(&it.registration().tenant)) else {
+            return;
+        };
+        let next = cluster.change_app(app, |app, cx| {
+            app.kill_overshoot(cx, now - grace);
+            app.overshoot_leaving_since().filter(|&since| since + grace > now).min()
+        });
+        if let Some(since) = next.flatten() {
+            self.open(cause, Victims::new(), since + grace);
         }
     }
 

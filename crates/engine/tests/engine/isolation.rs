@@ -407,3 +407,36 @@ fn a_huge_applications_idle_executors_are_released_over_several_ticks() {
     // The last one stays as their peer until the driver has answered.
     assert_eq!(batches, [20_000, 9999]);
 }
+
+#[test]
+fn a_preemption_between_the_parts_of_a_snapshot_takes_the_executor_that_has_no_cache() {
+    let mut world = World::new([("executors", 2)], vec![tenant("batch", []), owner(1)]);
+    let app = world.run_in("batch", "initialExecutors=2", tasks(2, 5));
+    world.pass(20);
+    let caching = world.executors(app)[1];
+    world.driver(app).cache(caching, 1);
+    world.pass(1);
+
+    let mut snapshot = Snapshot { is_partial: true, ..world.driver(app).snapshot() };
+    let blocks = std::mem::take(&mut snapshot.blocks);
+    world.engine.handle_snapshot(world.now, app, snapshot);
+    world.start(application("owner", "minExecutors=1"));
+    let last = SnapshotPart { blocks, holders: Vec::new(), is_last: true };
+    world.engine.handle_snapshot_part(world.now, app, &last);
+    world.pass(10);
+    assert_eq!(world.executors(app), [caching]);
+}
+
+#[test]
+fn overshoot_has_a_whole_grace_period_though_another_executor_has_long_been_leaving() {
+    let mut world = World::new([("executors", 2)], vec![owner(0), tenant("other", [])]);
+    let app = world.start(attached("owner", "initialExecutors=2"));
+    world.submit(app, tasks(2, 3600));
+    world.pass(10);
+    // Its fair share cordons one executor, and may not kill it.
+    world.run_in("other", "", tasks(1, 3600));
+    world.pass(100);
+    world.submit(app, tasks(1, 3600));
+    world.start_one_too_many(app);
+    assert_one_task_is_killed_in(&mut world, app, 30);
+}
