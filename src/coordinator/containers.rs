@@ -22,6 +22,9 @@ const REWATCH_PAUSE: Duration = Duration::from_secs(1);
 const LISTING_TIMEOUT: Duration = Duration::from_secs(120);
 /// In case a watch has missed something without knowing it.
 const RELIST_EVERY: Duration = Duration::from_secs(600);
+/// A container that was being launched during a listing, and is not in it, may have come and gone unseen. If the watch
+/// has said nothing of it for this long, another listing decides.
+const RELIST_FOR_UNSEEN_AFTER: Duration = Duration::from_secs(20);
 /// After this, starting an executor cold is quicker than trying further.
 const WARM_ASSIGNMENT_TIMEOUT: Duration = Duration::from_secs(10);
 const WARM_ASSIGNMENT_PAUSE: Duration = Duration::from_millis(500);
@@ -91,11 +94,21 @@ impl AdapterDriver {
     async fn observe(&self, clock: Clock) -> anyhow::Result<()> {
         let as_of = clock.now();
         self.launches().retain(|_, state| matches!(state, LaunchState::Launching(_)));
+        let mut unseen: BTreeSet<_> = self.launches().keys().copied().collect();
         let watch = timeout(LISTING_TIMEOUT, self.adapter.watch()).await??;
+        unseen.retain(|container| !watch.containers.contains(container));
         self.coordinator.send(Input::Listing { as_of, containers: watch.containers }).await?;
         let mut notices =
             std::pin::pin!(watch.notices.take_until(timeout(RELIST_EVERY, self.relist.notified())));
-        while let Some((container, notice)) = notices.next().await {
+        let mut give_up_on_unseen = std::pin::pin!(sleep(RELIST_FOR_UNSEEN_AFTER));
+        loop {
+            let next = tokio::select! {
+                biased;
+                next = notices.next() => next,
+                () = &mut give_up_on_unseen, if !unseen.is_empty() => None,
+            };
+            let Some((container, notice)) = next else { break };
+            unseen.remove(&container);
             match (&notice, self.launches().get_mut(&container)) {
                 (ContainerEvent::Exited(_), Some(LaunchState::Repeated)) => break,
                 (ContainerEvent::Exited(exit), Some(LaunchState::Launching(held))) => {

@@ -1,6 +1,5 @@
 //! A coordinator's process, which may crash or freeze each time that it is about to run.
 
-use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -17,7 +16,7 @@ use super::cluster::Cluster;
 use super::database::Database;
 use super::world::{Sim, millis};
 
-pub async fn live(sim: &Sim, number: usize) -> Infallible {
+pub async fn live(sim: &Sim, number: usize) -> ! {
     loop {
         until_it_crashes(sim, number).await;
         sleep(millis(1..6000).into()).await;
@@ -50,7 +49,7 @@ async fn until_it_crashes(sim: &Sim, number: usize) {
     process.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
 }
 
-async fn serve(sim: &Sim, number: usize) -> Infallible {
+async fn serve(sim: &Sim, number: usize) -> ! {
     let candidate = Candidate {
         journal: Arc::new(Database(sim.clone())),
         site: String::new(),

@@ -18,7 +18,6 @@ mod warm;
 mod world;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::convert::Infallible;
 use std::sync::Mutex;
 use std::task::Poll;
 use std::time::Duration;
@@ -86,7 +85,7 @@ fn run(seed: u64) -> BTreeMap<&'static str, u64> {
         let keeps_time = std::future::poll_fn(|_| {
             polls += 1;
             assert!(polls < MOST_POLLS, "something never comes to rest, at {:?}", sim.with(|world| world.now()));
-            Poll::<Infallible>::Pending
+            Poll::<!>::Pending
         });
         tokio::select! {
             biased;

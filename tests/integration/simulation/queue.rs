@@ -4,6 +4,7 @@ use apportion::cluster::Template;
 use apportion::coordinator::{Handle, Input};
 use apportion::protocol::Report;
 use apportion_engine::output::Message;
+use apportion_engine::reasons::Refusal;
 use apportion_engine::{Arrival, Registration};
 use tokio::time::{sleep, timeout};
 
@@ -14,12 +15,11 @@ use super::world::{Sim, millis};
 
 /// Returns once the driver may be started, or the application has given up.
 pub async fn wait_for_admission(sim: &Sim, number: usize) {
-    for attempt in 0.. {
-        if sim.with(|world| world.applications[number].phase != Phase::Queued) {
-            break;
-        }
+    // As the agent does, it comes back with the same key after a break.
+    let key = format!("ticket of {number}");
+    while sim.with(|world| world.applications[number].phase == Phase::Queued) {
         if let Some(leader) = sim.any_leader() {
-            hold_ticket(sim, number, format!("ticket {attempt} of {number}"), leader).await;
+            hold_ticket(sim, number, key.clone(), leader).await;
         }
         // This pause is also the time that an admitted driver takes to start.
         sleep(millis(500..4000).into()).await;
@@ -34,8 +34,12 @@ async fn hold_ticket(sim: &Sim, number: usize, key: String, leader: Handle) -> O
     let registration = Registration { resume_key: key.clone(), ..registration };
     let hello = leader.hello(registration, Arrival::Queue, Some(Template::default()));
     let answer = timeout(HELLO_TIMEOUT, hello).await.ok()?.ok()?;
-    let (connection, mut downlink) =
-        answer.unwrap_or_else(|refusal| panic!("ticket {number} is refused: {refusal}"));
+    let (connection, mut downlink) = match answer {
+        Ok(stream) => stream,
+        // Its last ticket has ended, and is not forgotten yet.
+        Err(Refusal::Ended) => return None,
+        Err(refusal) => panic!("ticket {number} is refused: {refusal}"),
+    };
 
     let is_admitted = async {
         while let Some(message) = downlink.recv().await.filter(|_| !sim.fault("cut", 0.02)) {

@@ -1,7 +1,6 @@
 //! What really exists, and how it changes.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -132,7 +131,7 @@ impl Sim {
         tokio::time::sleep(self.with(World::latency).into()).await;
     }
 
-    pub async fn advance_for_ever(&self) -> Infallible {
+    pub async fn advance_for_ever(&self) -> ! {
         loop {
             let (clock, next) = self.with(|world| (world.clock, world.next_change()));
             tokio::select! {

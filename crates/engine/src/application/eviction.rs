@@ -113,10 +113,13 @@ pub fn of_grant(plan: &Plan, options: &Options, profile: ProfileId, count: u32, 
     Eviction { kills, overshoot_at }
 }
 
-/// How many of a profile's executors are overshoot, and have not been let go.
+/// How many of a profile's executors are overshoot, and have not been let go. A charge may also cover executors that
+/// do not exist, and nothing is killed for those.
 fn overshoot(plan: &Plan, profile: ProfileId) -> u32 {
-    let overshoot = plan.supply.charge(profile).map_or(0, |charge| charge.overshoot());
-    overshoot.saturating_sub(plan.model.executors.count(profile).released)
+    let (Some(charge), count) = (plan.supply.charge(profile), plan.model.executors.count(profile)) else {
+        return 0;
+    };
+    (count.total() - count.released).saturating_sub(charge.admitted())
 }
 
 /// When each release began that a kill of overshoot could fall on.
