@@ -57,6 +57,8 @@ pub struct Application {
     pub peak: u32,
     /// The coordinator may have stopped charging it for what it holds.
     pub may_overshoot: bool,
+    /// An executor has registered after the grant that it was started under was lowered.
+    pub had_late_executor: bool,
     pub unexplained_since: Option<Time>,
     /// Since when it has lacked its first, second and later executor, while its tenant's guarantee covered that one.
     pub owed_since: BTreeMap<u32, Time>,

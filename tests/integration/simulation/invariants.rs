@@ -28,15 +28,23 @@ const PATIENCE: Millis = Millis::from_secs(60);
 pub struct Guarantee {
     tenant: String,
     executors: u32,
-    unmet_since: Option<Time>,
-    /// The last time at which it may have been unmet for a whole grace period.
+    /// Since when one of the tenant's applications may have been waiting.
+    waiting_since: Option<Time>,
+    may_be_unmet: bool,
+    /// The last time at which it may have been unmet, after a wait of a whole grace period.
     overdue_at: Option<Time>,
 }
 
 impl Guarantee {
     pub fn of(spec: &TenantSpec) -> Option<Self> {
         let executors = spec.guaranteed.get("executors").filter(|&count| count > 0)? as u32;
-        Some(Self { tenant: spec.name.clone(), executors, unmet_since: None, overdue_at: None })
+        Some(Self {
+            tenant: spec.name.clone(),
+            executors,
+            waiting_since: None,
+            may_be_unmet: false,
+            overdue_at: None,
+        })
     }
 }
 
@@ -68,28 +76,32 @@ impl World {
         self.containers.values().filter(|container| container.owner == number).count() as u32
     }
 
-    /// Errs towards yes where the coordinator may have been told something else than the truth.
-    fn may_be_unmet(&self, guarantee: &Guarantee) -> bool {
+    /// Whether the tenant waits, and whether it has less than its guarantee. Both err towards yes where the
+    /// coordinator may have been told something else than the truth.
+    fn waits_and_lacks(&self, guarantee: &Guarantee) -> (bool, bool) {
         let applications = || self.applications_of(&guarantee.tenant).map(|(_, app)| app);
         if self.now() < self.disturbed_until || !self.is_well_behaved(&guarantee.tenant) {
-            return applications().any(|app| app.phase != Phase::NotSubmitted);
+            return (applications().any(|app| app.phase != Phase::NotSubmitted), true);
         }
         let running = || applications().filter(|app| app.phase == Phase::Running);
         let executors = running().flat_map(|app| app.driver.executors.values());
-        let is_waiting = applications().any(|app| app.phase == Phase::Queued)
+        let waits = applications().any(|app| matches!(app.phase, Phase::Queued | Phase::Starting))
             || running().any(|app| app.driver.grant.wait.is_some());
-        is_waiting && executors.filter(|e| e.status == Status::Active).count() < guarantee.executors as usize
+        (waits, executors.filter(|e| e.status == Status::Active).count() < guarantee.executors as usize)
     }
 
     fn follow_guarantees(&mut self) {
         let now = self.now();
         for index in 0..self.guarantees.len() {
-            let may_be_unmet = self.may_be_unmet(&self.guarantees[index]);
+            let (waits, lacks) = self.waits_and_lacks(&self.guarantees[index]);
             let guarantee = &mut self.guarantees[index];
-            if guarantee.unmet_since.is_some_and(|since| now + DELAY >= since + self.grace_period) {
+            let has_waited =
+                guarantee.waiting_since.is_some_and(|since| now + DELAY >= since + self.grace_period);
+            if has_waited && (lacks || guarantee.may_be_unmet) {
                 guarantee.overdue_at = Some(now);
             }
-            guarantee.unmet_since = may_be_unmet.then(|| guarantee.unmet_since.unwrap_or(now));
+            guarantee.waiting_since = waits.then(|| guarantee.waiting_since.unwrap_or(now));
+            guarantee.may_be_unmet = lacks;
         }
     }
 
@@ -198,6 +210,8 @@ impl World {
             Phase::Queued => app.min_executors,
             // The adaptive policy may find any further executor not worth its start.
             Phase::Running if app.is_adaptive => app.need().min(1),
+            // A driver that is not admitted yet asks for its first executor only.
+            Phase::Running if app.is_in_cluster_mode && app.peak == 0 => app.need().min(1),
             Phase::Running => app.need(),
             _ => 0,
         };
@@ -245,7 +259,9 @@ impl World {
     fn check_preemption(&mut self, number: usize, executor: ExecutorId) {
         self.applications[number].preempted.insert(executor);
         let app = &self.applications[number];
-        if !self.is_well_behaved(app.tenant()) || (app.may_overshoot && self.disturbed_until > Time(0)) {
+        let is_beyond_its_grant =
+            app.had_late_executor || (app.may_overshoot && self.disturbed_until > Time(0));
+        if !self.is_well_behaved(app.tenant()) || is_beyond_its_grant {
             return;
         }
         let leaving = app.preempted.iter().filter(|id| app.driver.executors.contains_key(id)).count() as u32;
@@ -279,7 +295,8 @@ impl World {
             "driver {number}'s executor {executor} is killed, and no guarantee is overdue"
         );
         if now > self.disturbed_until + self.grace_period {
-            let notice = app.asked_at.get(&executor).map(|&at| now + DELAY - at);
+            // An executor that its driver is slow to report cannot be asked for any sooner.
+            let notice = app.asked_at.get(&executor).map(|&at| now + DELAY + app.conduct.lag() - at);
             assert!(
                 notice.is_some_and(|notice| notice >= self.grace_period),
                 "driver {number}'s executor {executor} is killed without a full grace period: {notice:?}"

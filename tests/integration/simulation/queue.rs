@@ -18,9 +18,11 @@ pub async fn wait_for_admission(sim: &Sim, number: usize) {
     // As the agent does, it comes back with the same key after a break.
     let key = format!("ticket of {number}");
     while sim.with(|world| world.applications[number].phase == Phase::Queued) {
-        if let Some(leader) = sim.any_leader() {
-            hold_ticket(sim, number, key.clone(), leader).await;
-        }
+        let Some(leader) = sim.any_leader() else {
+            sleep(millis(50..500).into()).await;
+            continue;
+        };
+        hold_ticket(sim, number, key.clone(), leader).await;
         // This pause is also the time that an admitted driver takes to start.
         sleep(millis(500..4000).into()).await;
     }

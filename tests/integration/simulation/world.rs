@@ -325,6 +325,9 @@ impl World {
                     && !app.driver.decided.contains(&id.executor));
             if may_register && !app.has_exited() {
                 assert!(container.stray_since.is_none(), "{id:?} is put to work, and is charged to nobody");
+                let active =
+                    app.driver.executors.values().filter(|e| e.status == model::Status::Active).count();
+                app.had_late_executor |= !app.is_managed() && active >= app.granted() as usize;
                 app.driver.register(id.executor, ProfileId::DEFAULT);
                 container.exits = is_evicted_later.then(|| (now + millis(1..20_000), ExitCause::Vanished));
             } else if container.stray_since.is_none() {

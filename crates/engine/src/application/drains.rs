@@ -58,7 +58,9 @@ pub fn next_steps(plan: &Plan) -> Vec<(ExecutorId, Input)> {
             _ => {}
         }
         if executor.running == 0 && can_migrate {
-            migrate.push((id, Input::Migrate));
+            if !release.may_get_tasks() {
+                migrate.push((id, Input::Migrate));
+            }
         } else if executor.running == 0 && !holds_needed {
             dismiss.push((id, Input::Dismiss));
         }

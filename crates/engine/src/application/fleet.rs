@@ -83,6 +83,11 @@ impl Fleet {
         reconnected: Option<bool>,
     ) {
         let leaving = snapshot.executors.iter().filter(|state| state.status != Status::Active);
+        // Victims that were selected before the driver was back make way for those that an earlier leader had selected.
+        let mut left_already = ByProfile::<u32>::default();
+        for state in leaving.clone().filter(|state| is_recovered && self.releases.get(state.id).is_none()) {
+            *left_already.get_or_default(state.profile) += 1;
+        }
         let mut listed: Vec<_> = leaving.map(|state| (state.id, state.status)).collect();
         if reconnected.is_some() {
             let leaving: BTreeSet<_> = listed.iter().map(|&(id, _)| id).collect();
@@ -95,8 +100,15 @@ impl Fleet {
             self.follow_release(cx, id);
         }
         for (id, listed) in listed {
+            let mut is_replaced = false;
+            if let Some(release) = self.releases.get(id).filter(|_| listed == Status::Active)
+                && let Some(count @ 1..) = left_already.get_mut(release.profile)
+            {
+                *count -= 1;
+                is_replaced = true;
+            }
             let input = match reconnected {
-                Some(may_keep) => Input::Reconnected { listed, may_keep },
+                Some(may_keep) => Input::Reconnected { listed, may_keep: may_keep || is_replaced },
                 None => Input::Listed(listed),
             };
             self.advance_release(cx, id, input);

@@ -135,6 +135,11 @@ impl Release {
         self.has_migrated
     }
 
+    /// Its cordon was lifted, so it may have tasks that we have not heard of until the driver agrees to the new one.
+    pub fn may_get_tasks(&self) -> bool {
+        self.state == State::Blocked || self.unanswered == Some(ReleaseMode::Cordon)
+    }
+
     pub fn is_being_dismissed(&self) -> bool {
         self.state == State::Cordoned && self.unanswered == Some(ReleaseMode::IfIdle)
     }

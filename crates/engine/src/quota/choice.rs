@@ -92,6 +92,12 @@ pub fn claims(tree: &QuotaTree, at: QueueId) -> Vec<Claim> {
     claims
 }
 
+/// Whether another child of `at` holds an executor that it does not need.
+pub fn has_spare_for(tree: &QuotaTree, at: QueueId, claim: &Claim) -> bool {
+    let mut holders = tree.queue(at).reclaimable.lasts(Some(claim.via));
+    holders.any(|holder| holder.kind.class == PreemptionClass::Spare)
+}
+
 /// Who among the children of `at` is the next to free some of `dimension` for `claim`.
 pub fn victim(
     tree: &QuotaTree,

@@ -24,7 +24,7 @@ pub use ticket::Ticket;
 
 use crate::consumer::Consumer;
 use crate::ids::{AppId, ProfileId};
-use crate::quota::{ROOT, choice};
+use crate::quota::{QueueId, ROOT, choice};
 use crate::time::{Millis, Time};
 
 /// The [`Books::effort`] that one round may spend on each of its steps. What is left over
@@ -184,7 +184,16 @@ impl Scheduler {
         for above in cluster.quota().path(at).collect::<SmallVec<_, 8>>() {
             self.preemptor.shed_excess(cluster, &mut self.allocator, above);
         }
-        for claim in choice::claims(cluster.quota(), at) {
+        let claims = choice::claims(cluster.quota(), at);
+        if let Some(claim) = claims.first()
+            && cluster.quota().is_short_of_a_guarantee(claim.leaf)
+            && !choice::has_spare_for(cluster.quota(), at, claim)
+            && self.preempt_borrowers_for(cluster, at)
+        {
+            cluster.books.quota.reopen_contest(at);
+            return true;
+        }
+        for claim in claims {
             if claim.is_guaranteed() && self.allocator.reservation().is_some_and(|holder| holder != claim.app)
             {
                 // The guarantee comes first, and the reserved capacity may be all that it needs.
@@ -197,6 +206,26 @@ impl Scheduler {
             }
         }
         true
+    }
+
+    /// What a guarantee is owed comes from those who borrowed it, before the children of `at` take executors that
+    /// are in use from each other. Says whether anything was preempted.
+    fn preempt_borrowers_for(&mut self, cluster: &mut Cluster, at: QueueId) -> bool {
+        for above in cluster.quota().path(at).skip(1).collect::<SmallVec<_, 8>>() {
+            for claim in choice::claims(cluster.quota(), above) {
+                if !claim.is_guaranteed() || !cluster.quota().is_under(claim.leaf, at) {
+                    continue;
+                }
+                // With a reservation open, the contest above decides what becomes of that first.
+                if self.allocator.reservation().is_none()
+                    && self.preemptor.preempt(cluster, &mut self.allocator, above, &claim)
+                {
+                    return true;
+                }
+                cluster.books.quota.reopen_contest(above);
+            }
+        }
+        false
     }
 
     /// A ticket has just ended, and what it held goes to its application before anyone else is served.

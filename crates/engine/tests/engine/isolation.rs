@@ -2,7 +2,7 @@
 
 use std::assert_matches;
 
-use apportion_engine::model::{Event, Snapshot, SnapshotPart, Stage};
+use apportion_engine::model::{Event, Snapshot, SnapshotPart, Stage, Status};
 use apportion_engine::output::{Effect, Message};
 use apportion_engine::reasons::{ContainerEvent, EndReason, ExitCause, Refusal};
 use apportion_engine::*;
@@ -439,4 +439,34 @@ fn overshoot_has_a_whole_grace_period_though_another_executor_has_long_been_leav
     world.submit(app, tasks(1, 3600));
     world.start_one_too_many(app);
     assert_one_task_is_killed_in(&mut world, app, 30);
+}
+
+#[test]
+fn a_guarantee_is_met_from_a_borrower_before_its_own_applications_preempt_each_other() {
+    let mut world = World::new([("executors", 3)], vec![tenant("batch", []), owner(3)]);
+    let first = world.run_in("owner", "", tasks(2, 3600));
+    world.pass(10);
+    world.run_in("batch", "", tasks(1, 3600));
+    world.pass(10);
+    assert_guarantee_is_met(&mut world, "owner", 1);
+    assert_eq!(world.driver(first).releases, 0);
+}
+
+#[test]
+fn a_new_leader_does_not_drain_a_second_executor_for_what_the_last_one_had_preempted() {
+    let mut world = World::new([("executors", 2)], vec![guaranteed("batch", 1), owner(1)]);
+    let batch = world.run_in("batch", "", tasks(2, 3600));
+    world.pass(10);
+    let app = world.start(application("owner", "minExecutors=1"));
+    world.pass(5);
+    world.restart();
+    world.reconnect(app).unwrap();
+    world.pass(1);
+    world.reconnect(batch).unwrap();
+    world.pass(1);
+    let is_cordoned: Vec<_> =
+        world.driver(batch).executors.values().map(|executor| executor.status != Status::Active).collect();
+    assert_eq!(is_cordoned, [true, false]);
+    world.pass(35);
+    assert_eq!((world.status(app).running, world.status(batch).running), (1, 1));
 }
