@@ -171,7 +171,8 @@ impl Plan<'_> {
         }
         let by_counts = if gang > 0 && entitled >= gang {
             PreemptionClass::Gang
-        } else if entitled <= min || !self.connection.is_connected() {
+        } else if entitled <= min || !self.connection.is_connected() || self.awaits_driver() {
+            // A driver's allocation would go with its first executor's, and two would preempt each other for ever.
             PreemptionClass::Protected
         } else if entitled > self.wanted(profile) || gang > 0 {
             PreemptionClass::Spare

@@ -470,3 +470,24 @@ fn a_new_leader_does_not_drain_a_second_executor_for_what_the_last_one_had_preem
     world.pass(35);
     assert_eq!((world.status(app).running, world.status(batch).running), (1, 1));
 }
+
+#[test]
+fn two_drivers_that_wait_for_the_same_capacity_do_not_preempt_each_other_in_turn() {
+    let cluster = TenantSpec { max: [("cores", 3)].into(), ..TenantSpec::default() };
+    let tenants = Tenants::new(cluster, vec![TenantSpec::named("etl")]).unwrap();
+    let (mut engine, now) = (Engine::new(tenants, Options::default()), Time(0));
+    let start = |engine: &mut Engine, key: &str, settings| {
+        let who = Registration { resume_key: key.to_owned(), ..attached("etl", settings) };
+        let app = engine.handle_hello(now, who, Arrival::NEW).unwrap();
+        drop(engine.poll_output(now));
+        app
+    };
+    let holder = start(&mut engine, "holder", "minExecutors=3");
+    for key in ["first", "second"] {
+        start(&mut engine, key, "initialExecutors=1 spark.submit.deployMode=cluster");
+    }
+    // Its capacity stays in use while its executors exit, so an allocation of it is pending.
+    engine.handle_end(now, holder, EndReason::Finished);
+    (0..3).for_each(|_| drop(engine.poll_output(now)));
+    assert!(engine.poll_deadline().unwrap() > now);
+}
