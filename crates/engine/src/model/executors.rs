@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
-use indexmap::map::Entry;
 
 use super::event::{Block, Status};
 use super::executor::Executor;
@@ -121,8 +120,14 @@ impl Executors {
     }
 
     pub(super) fn add(&mut self, now: Time, id: ExecutorId, profile: ProfileId) {
-        let Entry::Vacant(entry) = self.by_id.entry(id) else { return };
-        entry.insert(Executor::new(now, profile));
+        if self.by_id.contains_key(&id) {
+            return;
+        }
+        // Left to itself, the map would keep room for up to twice as many.
+        if self.by_id.len() == self.by_id.capacity() {
+            self.by_id.reserve_exact(1 + self.by_id.len() / 16);
+        }
+        self.by_id.insert(id, Executor::new(now, profile));
         self.most = self.most.max(self.by_id.len());
         let count = self.counts.entry(profile).or_default();
         count.active += 1;
