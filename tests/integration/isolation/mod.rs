@@ -8,6 +8,7 @@ mod application;
 mod guarantees;
 mod neighbours;
 mod restarts;
+mod sizes;
 
 use std::time::{Duration, Instant};
 
