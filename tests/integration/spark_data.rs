@@ -14,6 +14,7 @@ on_every_spark!(
     with_decommissioning_two_drain_at_once_and_one_stays,
     adaptive_sql_and_a_local_checkpoint_recompute_nothing,
     releases_that_race_new_tasks_fail_no_job,
+    an_executor_stays_until_spark_has_handled_its_tasks_result,
     a_job_finishes_and_its_executors_leave_although_events_are_dropped,
 );
 
@@ -101,6 +102,14 @@ fn releases_that_race_new_tasks_fail_no_job(spark: Spark) {
     job.tell("stop");
     job.succeed().assert_no_failed_task();
     println!("accepted and declined: {:?}", answers());
+}
+
+fn an_executor_stays_until_spark_has_handled_its_tasks_result(spark: Spark) {
+    let cluster = spark.cluster("[cluster]\nmax = { executors = 1 }");
+    // Long enough for a snapshot, and for the idle timeout after it.
+    let mut job = cluster.submit("job", "executorIdleTimeout=1s", "result_handled_late 20");
+    job.succeed().assert_no_failed_task();
+    assert_eq!((job.reported("count"), job.reported("executors_left")), (1.into(), 0.into()));
 }
 
 fn a_job_finishes_and_its_executors_leave_although_events_are_dropped(spark: Spark) {

@@ -206,6 +206,24 @@ def bursts():
             time.sleep(pauses.choice([0] * 6 + [pauses.uniform(0, 0.04)]))
 
 
+def result_handled_late(seconds):
+    """A task ends at once, and Spark's one thread for results is kept from handling it for this long."""
+    with SparkContext(conf=SparkConf().set("spark.resultGetter.threads", 1)) as sc:
+        jvm = sc._jvm
+        latch = jvm.java.util.concurrent.CountDownLatch(1)
+        runnable = jvm.java.lang.Class.forName("java.lang.Runnable")
+        wait_for_latch = jvm.java.beans.EventHandler.create(runnable, latch, "await")
+        sc._jsc.sc().taskScheduler().taskResultGetter().getTaskResultExecutor().execute(wait_for_latch)
+
+        def let_go():
+            wait_until(lambda: executors(sc) > 0)
+            time.sleep(int(seconds))
+            latch.countDown()
+
+        threading.Thread(target=let_go).start()
+        report(count=run_empty_tasks(sc, 1), executors_left=executors_once_idle(sc))
+
+
 def timed_runs():
     with SparkContext() as sc:
         for number in itertools.count(1):

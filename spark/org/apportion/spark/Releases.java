@@ -10,6 +10,7 @@ import java.util.Set;
 import org.apache.spark.SparkContext;
 import org.apache.spark.scheduler.ExecutorDecommissionInfo;
 import org.apache.spark.scheduler.TaskSchedulerImpl;
+import org.apache.spark.scheduler.TaskSetManager;
 import org.apache.spark.scheduler.cluster.CoarseGrainedSchedulerBackend;
 import scala.Option;
 import scala.Tuple2;
@@ -84,6 +85,9 @@ final class Releases {
       synchronized (scheduler) {
         Set<String> justBusy = executorsOfUnreportedTasks(nextTask);
         if (justBusy != null) {
+          for (TaskSetManager taskSet : Snapshot.taskSetsIn(scheduler.rootPool())) {
+            Snapshot.unfinishedTasks(taskSet).forEach(task -> justBusy.add(task.executorId()));
+          }
           List<String> idle = new ArrayList<>(asked);
           idle.removeIf(id -> justBusy.contains(id) || reporter.lastTaskOn(id) >= nextTask || !isRegistered(id));
           return kill(idle, false);

@@ -148,6 +148,16 @@ final class Snapshot {
     }
   }
 
+  /**
+   * Spark takes a task off its executor before it has fetched and handled the result. Until then, the task is lost
+   * with that executor. The caller holds the scheduler's lock.
+   */
+  static List<TaskInfo> unfinishedTasks(TaskSetManager taskSet) {
+    List<TaskInfo> tasks = Internals.list(taskSet.taskInfos().values());
+    tasks.removeIf(TaskInfo::finished);
+    return tasks;
+  }
+
   /** Spark's own sorted queue leaves out those that have no task left to start. */
   static List<TaskSetManager> taskSetsIn(Schedulable pool) {
     if (pool instanceof TaskSetManager) {
@@ -162,7 +172,7 @@ final class Snapshot {
     final int stage;
     final int attempt;
     final boolean zombie;
-    final List<TaskInfo> running = new ArrayList<>();
+    final List<TaskInfo> running;
     private final TaskSetManager taskSet;
     private final boolean unschedulable;
     private final boolean[] successful;
@@ -178,7 +188,7 @@ final class Snapshot {
       successful = taskSet.successful().clone();
       copiesRunning = taskSet.copiesRunning().clone();
       pendingCopies = Internals.list(taskSet.speculatableTasks());
-      Internals.list(taskSet.runningTasksSet()).forEach(id -> running.add(taskSet.taskInfos().apply(id)));
+      running = unfinishedTasks(taskSet);
     }
 
     private boolean isPending(int index) {
