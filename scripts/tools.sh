@@ -39,10 +39,10 @@ install_spark() {
   "$tools/spark-$1/bin/python" -c 'import pyspark; print(pyspark.__path__[0])'
 }
 
-# The test of Spark Connect needs its client's libraries.
-install_connect_client() {
-  "$tools/spark-$spark4/bin/python" -c 'import grpc' 2>/dev/null ||
-    "$tools/spark-$spark4/bin/pip" install --quiet --disable-pip-version-check "pyspark[connect]==$spark4"
+# install_spark_extra VERSION EXTRA MODULE adds one of PySpark's extras, unless its module is there.
+install_spark_extra() {
+  "$tools/spark-$1/bin/python" -c "import $3" 2>/dev/null ||
+    "$tools/spark-$1/bin/pip" install --quiet --disable-pip-version-check "pyspark[$2]==$1"
 }
 
 # install_programs PACKAGE... prints a folder of conda-forge's builds. It fails if there is no micromamba.
@@ -67,7 +67,7 @@ provide_postgres() {
 
 provide_programs() {
   local programs
-  programs=$(install_programs kubernetes-{server,client,node,helm} etcd docker-compose buf grpcurl cargo-deny) || return
+  programs=$(install_programs kubernetes-{server,client,node,helm} etcd docker-compose buf grpcurl cargo-deny krb5) || return
   export APPORTION_TEST_PROGRAMS=$programs
 }
 
@@ -113,12 +113,15 @@ provide_docker() {
 provide_real_things() {
   APPORTION_TEST_SPARK_4=$(install_spark "$spark4")
   APPORTION_TEST_SPARK_3=$(install_spark "$spark3")
-  install_connect_client
+  install_spark_extra "$spark4" connect grpc
+  install_spark_extra "$spark3" sql pyarrow
   install_python examples grpcio grpcio-tools playwright
+  install_python tpch tpchgen-cli duckdb
+  export APPORTION_TEST_TPCH=$tools/tpch/bin
   export APPORTION_TEST_SPARK_4 APPORTION_TEST_SPARK_3 APPORTION_TEST_PYTHON=$tools/examples/bin/python
   provide_postgres || echo "PostgreSQL is not installed, so its tests will be skipped." >&2
   provide_docker || echo "There is no Docker engine with a base image, so its tests will be skipped." >&2
-  provide_programs || echo "Without micromamba, the tests that need Kubernetes, Compose, buf or grpcurl will be skipped." >&2
+  provide_programs || echo "Without micromamba, the tests that need Kubernetes, Kerberos, Compose, buf or grpcurl will be skipped." >&2
   provide_promtool || echo "promtool is not installed, so its test will be skipped." >&2
   provide_chromium || echo "Chromium is not installed, so the dashboard's test will be skipped." >&2
 }

@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 
 use apportion_engine::Amounts;
 use apportion_engine::units::{Mib, count, numbered};
-use apportion_proto::{ApplicationState, ApplicationStatus, ExecutorStatus, ExplainResponse, TenantStatus};
+use apportion_proto::{
+    ApplicationState, ApplicationStatus, Decision, DecisionKind, ExecutorStatus, ExplainResponse,
+    TenantStatus,
+};
 
 /// A value of one of the protocol's enums: `WAIT_REASON_HAND_OVER` becomes `hand_over`.
 pub fn word(variant: &str) -> String {
-    let prefixes = ["APPLICATION_STATE_", "MODE_", "ROLE_", "STAY_REASON_", "WAIT_REASON_"];
+    let prefixes = ["APPLICATION_STATE_", "DECISION_KIND_", "MODE_", "ROLE_", "STAY_REASON_", "WAIT_REASON_"];
     prefixes.iter().find_map(|prefix| variant.strip_prefix(prefix)).unwrap_or(variant).to_lowercase()
 }
 
@@ -78,12 +81,38 @@ pub fn overshoot(app: &ApplicationStatus) -> String {
     Amounts(app.overshoot.clone()).to_string()
 }
 
+/// Its id, and its attempt if it has one, since all attempts share the id.
+pub fn id(application_id: &str, attempt: &str) -> String {
+    if attempt.is_empty() { application_id.to_owned() } else { format!("{application_id} attempt {attempt}") }
+}
+
+/// The decisions of each kind that there are any of, under a heading. The rarest kind is first.
+pub fn decisions(explanation: &ExplainResponse) -> Vec<(&'static str, Vec<Decision>)> {
+    let headings = [
+        (DecisionKind::Loss, "Losses"),
+        (DecisionKind::Release, "Releases"),
+        (DecisionKind::Routine, "Latest decisions"),
+    ];
+    // A coordinator that tells no kinds apart leaves them unspecified.
+    let kind_of = |decision: &Decision| decision.kind().max(DecisionKind::Routine);
+    let of_kind =
+        |kind| explanation.decisions.iter().filter(|it| kind_of(it) == kind).cloned().collect::<Vec<_>>();
+    headings
+        .into_iter()
+        .map(|(kind, heading)| (heading, of_kind(kind)))
+        .filter(|(_, all)| !all.is_empty())
+        .collect()
+}
+
 /// Who it is, what it wants and has, and why not more.
 pub fn summary(explanation: &ExplainResponse, app: &ApplicationStatus) -> Vec<String> {
     let (mode, peak) = (word(app.mode().as_str_name()), count(explanation.peak_executors, "executor"));
     let mut sentences = vec![format!(
         "{} ({}) belongs to user {} in tenant {}, in {mode} mode.",
-        app.application_id, app.name, app.user, app.tenant
+        id(&app.application_id, &app.attempt_id),
+        app.name,
+        app.user,
+        app.tenant
     )];
     if let Some(ending) = &explanation.ending {
         let (when, length) =

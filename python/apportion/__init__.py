@@ -25,7 +25,7 @@ def builder(address: str = "", *, tenant: str = "", master: str = "") -> SparkSe
     settings = {
         "spark.master": master or f"spark+apportion://{address}",
         "spark.driver.extraClassPath": str(jar()),
-        "spark.plugins": "org.apportion.spark.ApportionPlugin",
+        "spark.plugins.defaultList": "org.apportion.spark.ApportionPlugin",
         "spark.dynamicAllocation.enabled": "true",
         "spark.apportion.address": address,
         "spark.apportion.tenant": tenant,

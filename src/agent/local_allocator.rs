@@ -53,7 +53,7 @@ impl LocalAllocator {
         let effects =
             if self.is_informed { self.engine.poll_output(self.clock.now()).effects } else { Vec::new() };
         let for_driver = |effect| match effect {
-            Effect::Tell(_, Message::Welcome { .. } | Message::Warning(_)) => None,
+            Effect::Tell(_, Message::Welcome(_) | Message::Warning(_)) => None,
             Effect::Tell(app, message) => Some(downstream::message(app, message)),
             _ => None,
         };

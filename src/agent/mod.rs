@@ -3,9 +3,10 @@
 //! Standard input carries `SessionRequest`s and standard output `SessionResponse`s, one per line, in the
 //! protocol's JSON form. The first line in is the hello, and the end of input is the goodbye. A failure that the
 //! agent cannot get past comes out as a refusal. With the argument `consult`, it answers the hello with a
-//! `ConsultResponse`, and ends.
+//! `ConsultResponse`, and ends. With `expect-goodbye`, input that ends without a goodbye means that the driver has died.
 
 mod local_allocator;
+mod no_effect;
 mod relay;
 mod settings;
 
@@ -19,7 +20,7 @@ use apportion_client::{SessionError, SessionOptions, run_session_with_news};
 use apportion_engine::conf::SparkConf;
 use apportion_proto::session_request::Message as Up;
 use apportion_proto::session_response::Message as Down;
-use apportion_proto::{ConsultResponse, Hello, Mode, Refusal, SessionRequest, SessionResponse};
+use apportion_proto::{ConsultResponse, Goodbye, Hello, Mode, Refusal, SessionRequest, SessionResponse};
 use relay::Relay;
 use settings::Timeouts;
 use tokio::signal::unix::{SignalKind, signal};
@@ -86,6 +87,10 @@ async fn run(down: mpsc::Sender<Down>) -> Result<()> {
     };
     let ticket = hello.conf.remove(SparkConf::TICKET).or_else(|| variable(TICKET_VARIABLE));
     hello.ticket = ticket.filter(|_| !hello.queue).unwrap_or_default();
+    let argument = std::env::args_os().nth(1).unwrap_or_default();
+    if argument != "consult" && !hello.returning {
+        no_effect::warnings(&hello).iter().for_each(|warning| tracing::warn!("{warning}"));
+    }
     hello.conf.retain(|key, _| SparkConf::is_relevant(key));
     let (located, timeouts) = (settings::locate(&hello)?, Timeouts::of(&hello)?);
     let explain = |error| match error {
@@ -93,7 +98,7 @@ async fn run(down: mpsc::Sender<Down>) -> Result<()> {
         SessionError::Unauthenticated(_) => anyhow!(located.explain_unauthenticated(error)),
         SessionError::Refused(_) => anyhow!(error),
     };
-    if std::env::args_os().nth(1).is_some_and(|argument| argument == "consult") {
+    if argument == "consult" {
         let mode = consult(&located, &hello, timeouts).await.map_err(explain)?;
         return Ok(writeln!(
             io::stdout(),
@@ -104,7 +109,7 @@ async fn run(down: mpsc::Sender<Down>) -> Result<()> {
 
     let ((lines, from_driver), (fail, mut failure)) = (mpsc::channel(QUEUE), mpsc::channel(1));
     std::thread::spawn(move || {
-        if let Err(error) = forward_input(&lines) {
+        if let Err(error) = forward_input(&lines, argument == "expect-goodbye") {
             let _ = fail.blocking_send(error);
         }
     });
@@ -148,12 +153,18 @@ async fn consult(located: &Located, hello: &Hello, timeouts: Timeouts) -> Result
     }
 }
 
-fn forward_input(up: &mpsc::Sender<Up>) -> Result<()> {
+fn forward_input(up: &mpsc::Sender<Up>, expects_goodbye: bool) -> Result<()> {
     let mut line = Vec::new();
     while let Some(message) = read_line(&mut line)? {
-        if matches!(message, Up::Goodbye(_)) || up.blocking_send(message).is_err() {
-            break;
+        let is_goodbye = matches!(message, Up::Goodbye(_));
+        if up.blocking_send(message).is_err() || is_goodbye {
+            return Ok(());
         }
+    }
+    if expects_goodbye {
+        let failure = "its driver died, or was killed, before it had stopped its SparkContext".to_owned();
+        // If the session is over, there is nobody to tell.
+        let _ = up.blocking_send(Up::Goodbye(Goodbye { failure }));
     }
     Ok(())
 }

@@ -73,7 +73,7 @@ impl<'a> Relay<'a> {
                     // No coordinator knows of the application, so there is nobody to say goodbye to.
                     (None, ..) if !is_known => return Ok(()),
                     (None, ..) => (up, self.absence) = (None, None),
-                    (Some(message), None, Some(up)) => drop(up.send(message).await),
+                    (Some(message), None, Some(up)) | (Some(message @ Up::Goodbye(_)), _, Some(up)) => drop(up.send(message).await),
                     (Some(message), Some(Absence { allocator: Some(allocator), .. }), _) => {
                         if let Some(request) = allocator.hear(message)? {
                             self.tell(request).await;

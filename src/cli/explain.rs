@@ -13,15 +13,15 @@ pub fn run(application: String, json: bool) -> Result<()> {
     if json {
         return output::print_json(&as_json(&explanation));
     }
-    let decisions = explanation
-        .decisions
-        .iter()
-        .map(|decision| format!("{} UTC  It {}.", prose::date_and_time(decision.at), decision.message));
-    let parts = [
+    let mut parts = vec![
         prose::summary(&explanation, &explanation.application.clone().unwrap_or_default()),
         prose::executors(&explanation),
-        decisions.collect(),
     ];
+    for (heading, decisions) in prose::decisions(&explanation) {
+        let lines =
+            decisions.iter().map(|it| format!("{} UTC  It {}.", prose::date_and_time(it.at), it.message));
+        parts.push([format!("{heading}:")].into_iter().chain(lines).collect());
+    }
     let paragraph =
         |lines: Vec<String>| lines.iter().map(|line| output::printable(line)).collect::<Vec<_>>().join("\n");
     output::print(
@@ -43,8 +43,8 @@ fn as_json(explanation: &ExplainResponse) -> Value {
         "holders": holders.collect::<Value>(),
         "held_by_others": explanation.held_by_others,
         "executors": executors.collect::<Value>(),
-        "decisions": explanation.decisions.iter().map(|d| json!({ "at": d.at, "message": d.message })).collect::<Value>(),
+        "decisions": explanation.decisions.iter().map(|d| json!({ "at": d.at, "kind": word(d.kind().as_str_name()), "message": d.message })).collect::<Value>(),
         "peak_executors": explanation.peak_executors,
-        "ending": explanation.ending.as_ref().map(|e| json!({ "started_at": e.started_at, "ended_at": e.ended_at, "reason": e.reason })),
+        "ending": explanation.ending.as_ref().map(|e| json!({ "started_at": e.started_at, "ended_at": e.ended_at, "reason": e.reason, "failed": e.failed })),
     })
 }

@@ -79,6 +79,12 @@ fn hello(submission: &Submission, token: &str) -> Result<Hello> {
     conf.retain(|key, path| {
         !(is_file(key) && submission.is_in_cluster_mode()) || Path::new(path.trim()).exists()
     });
+    // Spark gives this to the driver that it submits to Kubernetes, unless that is a JVM's.
+    if submission.is_in_cluster_mode()
+        && submission.file().is_some_and(|file| file.ends_with(".py") || file.ends_with(".R"))
+    {
+        conf.entry("spark.kubernetes.memoryOverheadFactor".to_owned()).or_insert_with(|| "0.4".to_owned());
+    }
     // If nobody answers, the driver is the one to wait, and to say so.
     conf.insert("spark.apportion.connectTimeout".to_owned(), "1s".to_owned());
     Ok(Hello {

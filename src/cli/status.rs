@@ -62,6 +62,7 @@ pub fn application_json(app: &ApplicationStatus) -> impl Serialize {
     struct Application<'a, Amounts> {
         number: u64,
         id: &'a str,
+        attempt: &'a str,
         name: &'a str,
         user: &'a str,
         tenant: &'a str,
@@ -80,6 +81,7 @@ pub fn application_json(app: &ApplicationStatus) -> impl Serialize {
     Application {
         number: app.application,
         id: &app.application_id,
+        attempt: &app.attempt_id,
         name: &app.name,
         user: &app.user,
         tenant: &app.tenant,
@@ -125,7 +127,9 @@ fn as_tables(status: &GetStatusResponse) -> String {
     }
     let overshooting = status.applications.iter().filter(|app| !app.overshoot.is_empty());
     let rows: Vec<_> = overshooting
-        .map(|app| [app.application_id.clone(), app.tenant.clone(), prose::overshoot(app)])
+        .map(|app| {
+            [prose::id(&app.application_id, &app.attempt_id), app.tenant.clone(), prose::overshoot(app)]
+        })
         .collect();
     if !rows.is_empty() {
         tenants += &format!("\n\n{}", output::table(["APPLICATION", "TENANT", "OVERSHOOT"], rows));
@@ -139,7 +143,7 @@ fn as_tables(status: &GetStatusResponse) -> String {
         let [wanted, starting, running, leaving] =
             [app.wanted, app.starting, app.running, app.leaving].map(|n| n.to_string());
         [
-            app.application_id.clone(),
+            prose::id(&app.application_id, &app.attempt_id),
             app.name.clone(),
             app.tenant.clone(),
             prose::state(app),

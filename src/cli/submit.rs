@@ -11,13 +11,19 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::queue;
 use crate::agent::TICKET_VARIABLE;
-use crate::home::Home;
+use crate::home::{Home, variable};
 use crate::locate::{self, ADDRESS};
-use crate::spark::{self, Installation, MASTER_PREFIX, PLUGIN_CLASS, Submission};
+use crate::secret;
+use crate::spark::{self, DEFAULT_PLUGINS, Installation, MASTER_PREFIX, PLUGIN_CLASS, Submission};
+
+const SECRET_VARIABLE: &str = "_SPARK_AUTH_SECRET";
 
 pub fn run(tenant: Option<String>, arguments: Vec<OsString>) -> Result<()> {
     let spark = Installation::find()?;
-    let mut submission = Submission::parse(arguments, &spark.defaults_file())?;
+    let mut submission = parse(&spark, arguments)?;
+    if submission.is_remote() {
+        return start(&spark, submission);
+    }
     let address = submission.get(ADDRESS).map_or_else(|| locate::address().value, str::to_owned);
     if submission.get("spark.master").is_none() {
         submission.add("--master", format!("{MASTER_PREFIX}{address}"));
@@ -44,13 +50,17 @@ pub fn run(tenant: Option<String>, arguments: Vec<OsString>) -> Result<()> {
 /// Adds nothing but the wait in the queue, so that without the plugin in its settings it is plain spark-submit.
 pub fn run_as_spark_submit(arguments: Vec<OsString>) -> Result<()> {
     let spark = Installation::find()?;
-    match Submission::parse(arguments.clone(), &spark.defaults_file()) {
+    match parse(&spark, arguments.clone()) {
         Ok(submission) => start(&spark, submission),
         Err(error) => {
             eprintln!("apportion: starting the driver without queueing: {error:#}");
             Err(spark.submit_command().args(arguments).exec()).context("cannot run spark-submit")
         }
     }
+}
+
+fn parse(spark: &Installation, arguments: Vec<OsString>) -> Result<Submission> {
+    Ok(Submission::parse(arguments, &spark.defaults_file())?.with_environment(variable))
 }
 
 /// In managed mode too, in case the application sets a master of its own in code.
@@ -72,16 +82,23 @@ fn add_plugin(spark: &Installation, submission: &mut Submission) -> Result<()> {
     list.push(jar);
     submission.add(option, list);
     if !submission.lists_plugin() {
-        let others = after(submission, "spark.plugins", ',');
-        submission.add("--conf", format!("spark.plugins={}{PLUGIN_CLASS}", others.display()));
+        let others = after(submission, DEFAULT_PLUGINS, ',');
+        submission.add("--conf", format!("{DEFAULT_PLUGINS}={}{PLUGIN_CLASS}", others.display()));
     }
     Ok(())
 }
 
 /// In client mode it becomes spark-submit, so signals, standard input and the exit status are its own.
 fn start(spark: &Installation, mut submission: Submission) -> Result<()> {
-    let ticket = if submission.needs_admission() { queue::wait_for_admission(&submission)? } else { None };
     let (mut command, cannot_run) = (spark.submit_command(), "cannot run spark-submit");
+    let mut ticket = None;
+    if submission.needs_admission() {
+        submission.keep_dropped_options();
+        ticket = queue::wait_for_admission(&submission)?;
+    }
+    if submission.is_managed() {
+        supply_secret(&mut submission, &mut command)?;
+    }
     if !submission.is_in_cluster_mode() {
         command.envs(ticket.as_ref().map(|ticket| (TICKET_VARIABLE, &ticket.token)));
         return Err(command.args(submission.into_arguments()).exec()).context(cannot_run);
@@ -99,6 +116,19 @@ fn start(spark: &Installation, mut submission: Submission) -> Result<()> {
     }
     drop(ticket);
     std::process::exit(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1))
+}
+
+/// Spark makes a secret for `spark.authenticate` only on YARN and Kubernetes, and elsewhere insists on the setting. It
+/// prefers the variable to that, so the secret itself stays off the command line.
+fn supply_secret(submission: &mut Submission, command: &mut Command) -> Result<()> {
+    const SECRET: &str = "spark.authenticate.secret";
+    let authenticates =
+        submission.get("spark.authenticate").is_some_and(|on| on.eq_ignore_ascii_case("true"));
+    if authenticates && submission.get(SECRET).is_none() {
+        submission.add("--conf", format!("{SECRET}=see-{SECRET_VARIABLE}"));
+        command.env(SECRET_VARIABLE, variable(SECRET_VARIABLE).map_or_else(secret::random_hex::<32>, Ok)?);
+    }
+    Ok(())
 }
 
 #[tokio::main(flavor = "current_thread")]

@@ -20,7 +20,11 @@ use apportion_engine::{AppId, ContainerId};
 use async_trait::async_trait;
 pub use calls::{Calls, calls};
 use futures_util::stream::BoxStream;
-pub use spec::{ContainerSpec, Template};
+pub use spec::{ContainerSpec, EXECUTOR_ID, Template};
+
+/// As much of the end of a log as is shown.
+const LOG_LINES: u32 = 10_000;
+const LOG_BYTES: usize = 2 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum AdapterError {
@@ -68,6 +72,11 @@ pub trait Adapter: Send + Sync + 'static {
 
     /// Lists the containers, and follows them from then on.
     async fn watch(&self) -> Result<Watch, AdapterError>;
+
+    /// The end of the container's output, if that is still kept.
+    async fn log(&self, _container: ContainerId) -> anyhow::Result<Option<String>> {
+        Ok(None)
+    }
 
     /// Removes what an application left behind, once all its containers are gone.
     async fn clean_up(&self, app: AppId) -> Result<(), AdapterError>;

@@ -26,6 +26,7 @@ pub struct File {
 pub struct Server {
     pub grpc: Option<Address>,
     pub http: Option<Address>,
+    pub dashboard_url: Option<String>,
     pub database: Option<String>,
     pub tls: Option<Tls>,
     pub allow_plaintext: bool,
@@ -69,6 +70,7 @@ pub struct Cluster {
     pub grace_period: Option<Span>,
     pub queue_timeout: Option<Span>,
     pub shuffle_service: bool,
+    pub memory_step: Option<String>,
     pub orphan_timeout: Option<Span>,
     pub absence_timeout: Option<Span>,
     pub migration_timeout: Option<Span>,

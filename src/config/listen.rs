@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
+use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig, Uri};
 
 use super::file::{self, Tls};
 
@@ -16,6 +16,7 @@ const DEFAULT_HTTP: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST)
 pub struct Listen {
     pub grpc: SocketAddr,
     pub http: SocketAddr,
+    dashboard_url: Option<String>,
     tls: Option<Tls>,
 }
 
@@ -30,13 +31,36 @@ impl Listen {
                  Set server.tls.cert and server.tls.key, or server.allow_plaintext = true"
             );
         }
-        let listen = Self { grpc, http, tls: server.tls.clone() };
+        let dashboard_url =
+            server.dashboard_url.as_ref().map(|url| url.trim().trim_end_matches('/').to_owned());
+        if let Some(url) = &dashboard_url {
+            let is_valid =
+                url.parse::<Uri>().is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https")));
+            ensure!(is_valid, "server.dashboard_url is {url:?}: expected an http:// or https:// URL");
+        }
+        let listen = Self { grpc, http, dashboard_url, tls: server.tls.clone() };
         listen.grpc_server()?;
         Ok(listen)
     }
 
     pub fn has_tls(&self) -> bool {
         self.tls.is_some()
+    }
+
+    /// Where people reach the pages, if they are served at `bound`. It has no `/` at its end.
+    pub fn dashboard_url(&self, bound: SocketAddr) -> String {
+        let scheme = if self.has_tls() { "https" } else { "http" };
+        match &self.dashboard_url {
+            Some(url) => url.clone(),
+            None if bound.ip().is_unspecified() => {
+                format!(
+                    "{scheme}://{}:{}",
+                    rustix::system::uname().nodename().to_string_lossy(),
+                    bound.port()
+                )
+            }
+            None => format!("{scheme}://{bound}"),
+        }
     }
 
     pub fn grpc_server(&self) -> Result<Server> {

@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 
 pub use adapters::{AdapterSettings, Docker, External, Kubernetes, Process, TemplateFile};
 use anyhow::{Context, Result, bail, ensure};
-use apportion_engine::units::MIB;
+use apportion_engine::units::{self, MIB};
 use apportion_engine::{Amounts, Options, TenantSpec, Tenants};
 pub use listen::{DEFAULT_GRPC, Listen};
 use procfs::Current;
@@ -124,7 +124,8 @@ impl Config {
                 ),
             "[[cluster.warm]] needs the process, docker or kubernetes adapter"
         );
-        let pools = cluster.warm.into_iter().map(|table| table.validate(&tenants));
+        let memory_step_mib = memory_step(cluster.memory_step.as_deref())?;
+        let pools = cluster.warm.into_iter().map(|table| table.validate(&tenants, memory_step_mib));
         let (pools, warm) = pools.collect::<Result<_>>().context("[[cluster.warm]]")?;
         let config = Self {
             listen: Listen::new(&server)?,
@@ -136,6 +137,7 @@ impl Config {
             options: Options {
                 launches: adapter != AdapterSettings::None,
                 shuffle_service: cluster.shuffle_service,
+                memory_step_mib,
                 orphan_timeout: cluster.orphan_timeout.map_or(defaults.orphan_timeout, |time| time.0),
                 absence_timeout: cluster.absence_timeout.map_or(defaults.absence_timeout, |time| time.0),
                 migration_timeout: cluster
@@ -183,6 +185,13 @@ impl Config {
         }
         Ok(())
     }
+}
+
+fn memory_step(text: Option<&str>) -> Result<u64> {
+    let Some(text) = text else { return Ok(0) };
+    let mib = units::parse_mib(text, "").with_context(|| format!("cluster.memory_step is {text:?}"))?;
+    ensure!((1..=MIB).contains(&mib), "cluster.memory_step is {text:?}: it must be from 1m to 1t");
+    Ok(mib)
 }
 
 /// Memory is always capped, because nothing else would stop a large job from exhausting the machine.

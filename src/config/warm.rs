@@ -34,7 +34,7 @@ pub struct WarmJvm {
 }
 
 impl Table {
-    pub fn validate(self, tenants: &Tenants) -> Result<(WarmPool, WarmJvm)> {
+    pub fn validate(self, tenants: &Tenants, memory_step_mib: u64) -> Result<(WarmPool, WarmJvm)> {
         let mut conf = SparkConf::default();
         conf.set("spark.executor.cores", &self.cores.map_or(1, |cores| cores.0.get()).to_string());
         for (key, setting, size) in
@@ -56,6 +56,9 @@ impl Table {
         };
         let environment = self.environment.iter().map(variable).collect::<Result<_>>()?;
         let jvm = WarmJvm { tenant, java_options: self.java_options, environment };
-        Ok((WarmPool { count: self.count.0.into(), shape, heap_mib }, jvm))
+        Ok((
+            WarmPool { count: self.count.0.into(), shape: shape.in_steps_of(memory_step_mib), heap_mib },
+            jvm,
+        ))
     }
 }

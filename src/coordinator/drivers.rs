@@ -75,7 +75,7 @@ impl Drivers {
 
     pub fn tell(&mut self, app: AppId, message: Message) {
         let Some(driver) = self.by_app.get_mut(&app) else { return };
-        driver.welcomed |= matches!(message, Message::Welcome { .. } | Message::Ended(_));
+        driver.welcomed |= matches!(message, Message::Welcome(_) | Message::Ended(_));
         if driver.welcomed
             && driver.downlink.as_ref().is_some_and(|link| link.try_send(Box::new(message)).is_err())
         {

@@ -9,9 +9,11 @@ use apportion_proto::{self as proto, WaitReason};
 pub fn message(app: AppId, message: Message) -> Down {
     let numbers = |ids: Vec<ExecutorId>| ids.into_iter().map(|id| id.0).collect();
     match message {
-        Message::Welcome { default_parallelism } => Down::Welcome(proto::Welcome {
+        Message::Welcome(welcome) => Down::Welcome(proto::Welcome {
             application: app.0,
-            default_parallelism,
+            default_parallelism: welcome.default_parallelism,
+            initial_executors: welcome.initial_executors,
+            log_url: String::new(),
             version: crate::VERSION.to_owned(),
         }),
         Message::Grant(grant) => Down::Grant(proto::Grant {
@@ -24,6 +26,7 @@ pub fn message(app: AppId, message: Message) -> Down {
             mode: release_mode(release.mode).into(),
             executors: numbers(release.executors),
             next_task: release.next_task.0,
+            keeps_cache: release.keeps_cache,
         }),
         Message::Lost(lost) => {
             let executors = lost.into_iter().map(|(executor, exit)| proto::LostExecutor {
@@ -35,6 +38,9 @@ pub fn message(app: AppId, message: Message) -> Down {
             Down::ExecutorsLost(proto::ExecutorsLost { executors: executors.collect() })
         }
         Message::Warning(warning) => Down::Warning(proto::Warning { message: warning.to_string() }),
+        Message::Impasse { profile, barrier_tasks, impasse } => {
+            Down::Impasse(proto::Impasse { profile: profile.0, barrier_tasks, message: impasse.to_string() })
+        }
         Message::Admitted => Down::Admission(proto::Admission { admitted: true, message: String::new() }),
         Message::Ended(reason @ EndReason::QueueTimeout) => Down::Admission(proto::Admission {
             admitted: false,
@@ -76,6 +82,7 @@ pub fn wait(wait: &Wait) -> proto::Wait {
         Wait::Backoff(_) => WaitReason::LaunchBackoff,
         Wait::Blocked(_) => WaitReason::Blocked,
         Wait::TooManyPending(_) => WaitReason::TooManyPending,
+        Wait::Unfilled(_) => WaitReason::Unfilled,
         Wait::DriverAbsent => WaitReason::DriverAbsent,
         Wait::Paused(_) => WaitReason::Paused,
     };

@@ -19,7 +19,9 @@ pub enum Report {
         declined: Vec<ExecutorId>,
     },
     GrantApplied(u64),
-    Goodbye,
+    Goodbye {
+        failure: Option<String>,
+    },
     /// The stream has ended without a goodbye.
     Disconnected,
 }
@@ -47,7 +49,8 @@ impl Report {
             Self::Snapshot(snapshot) => snapshot_footprint(snapshot),
             Self::SnapshotPart(part) => list(&part.holders) + list(&part.blocks),
             Self::ReleaseAnswer { accepted, declined, .. } => list(accepted) + list(declined),
-            Self::GrantApplied(_) | Self::Goodbye | Self::Disconnected => 0,
+            Self::Goodbye { failure } => failure.as_ref().map_or(0, String::len),
+            Self::GrantApplied(_) | Self::Disconnected => 0,
         };
         size_of::<Self>() + contents
     }
@@ -63,7 +66,9 @@ impl Report {
                 engine.handle_release_answer(now, app, mode, &accepted, &declined)
             }
             Self::GrantApplied(generation) => engine.handle_grant_applied(now, app, generation),
-            Self::Goodbye => engine.handle_end(now, app, EndReason::Finished),
+            Self::Goodbye { failure } => {
+                engine.handle_end(now, app, failure.map_or(EndReason::Finished, EndReason::Failed))
+            }
             Self::Disconnected => engine.handle_disconnect(now, app),
         }
     }

@@ -25,6 +25,8 @@ pub struct DriverStream {
     pub coordinator: Handle,
     pub connection: Connection,
     pub messages_per_second: u32,
+    /// Empty unless the application is managed.
+    pub log_url: String,
 }
 
 impl DriverStream {
@@ -109,7 +111,7 @@ impl DriverStream {
     ) -> Result<(), Stopped> {
         let memory = Arc::new(memory);
         for report in reports {
-            let is_goodbye = matches!(report, Report::Goodbye);
+            let is_goodbye = matches!(report, Report::Goodbye { .. });
             let _write = if is_goodbye { Some(self.caller.budget.begin_write().await?) } else { None };
             let permit = time.permit(Arc::clone(&memory)).await;
             self.coordinator.send(Input::Report(self.connection, report, permit)).await?;
@@ -124,12 +126,15 @@ impl DriverStream {
     async fn speak(&self, mut downlink: Downlink, responses: &Responses) -> Result<(), Status> {
         while let Some(message) = downlink.recv().await {
             let ended = match *message {
-                Message::Ended(EndReason::Finished) => return Ok(()),
+                Message::Ended(EndReason::Finished | EndReason::Failed(_)) => return Ok(()),
                 Message::Ended(_) => true,
                 _ => false,
             };
-            let response = downstream::message(self.connection.app, *message).into();
-            if responses.send(Box::new(Ok(response))).await.is_err() || ended {
+            let mut response = downstream::message(self.connection.app, *message);
+            if let Down::Welcome(welcome) = &mut response {
+                welcome.log_url.clone_from(&self.log_url);
+            }
+            if responses.send(Box::new(Ok(response.into()))).await.is_err() || ended {
                 return Ok(());
             }
         }

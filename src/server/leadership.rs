@@ -16,6 +16,7 @@ use super::token_admin::TokenAdmin;
 use super::trend::Trend;
 use super::watchdog;
 use crate::clock::Clock;
+use crate::cluster::Adapter;
 use crate::cluster::warm::WarmPools;
 use crate::coordinator::{Candidate, Coordinator, Handle, Lease, NotLeading};
 use crate::home::Home;
@@ -41,6 +42,9 @@ pub struct Term {
     pub store: Arc<Store>,
     pub trend: Trend,
     pub warm: WarmPools,
+    /// For executors' logs. Only the coordinator changes anything through it.
+    pub adapter: Option<Arc<dyn Adapter>>,
+    pub dashboard_url: String,
 }
 
 impl Role {
@@ -75,6 +79,7 @@ pub struct Leadership {
     pub config: Arc<LiveConfig>,
     pub adapters: Adapters,
     pub home: Home,
+    pub dashboard_url: String,
     pub telemetry: Telemetry,
     pub role: watch::Sender<Role>,
 }
@@ -152,6 +157,8 @@ impl Leadership {
             store: Arc::clone(&self.store),
             trend: Trend::default(),
             warm: self.adapters.warm_pools(&config),
+            adapter: containers.as_ref().map(|containers| Arc::clone(&containers.adapter)),
+            dashboard_url: self.dashboard_url.clone(),
         });
         self.role.send_replace(Role::Leader(Arc::clone(&term)));
         tokio::spawn(watchdog::step_down_at_lapse(lease.expiry(), Arc::clone(&term), self.role.clone()));

@@ -66,7 +66,9 @@ pub async fn serve(
         (watch::channel(Role::Starting), Telemetry::start()?, config.listen.clone());
     let config = Arc::new(LiveConfig::new(file.map(Path::to_owned), config, roles.clone()));
     tokio::spawn(reload_at(hangups, Arc::clone(&config)));
+    let dashboard_url = listen.dashboard_url(http.local_addr()?);
     let leadership = Leadership {
+        dashboard_url: dashboard_url.clone(),
         store: Arc::clone(&store),
         config: Arc::clone(&config),
         adapters,
@@ -81,11 +83,9 @@ pub async fn serve(
         }
         home.publish_address(grpc.local_addr()?)?;
         tracing::info!(grpc = %grpc.local_addr()?, http = %http.local_addr()?, database = %location, home = %home.path().display(), "listening");
-        let (scheme, token) = (if listen.has_tls() { "https" } else { "http" }, home.token_file());
         tracing::info!(
-            "the dashboard is at {scheme}://{}/; sign in with a token, such as the one in {}",
-            http.local_addr()?,
-            token.display()
+            "the dashboard is at {dashboard_url}/; sign in with a token, such as the one in {}",
+            home.token_file().display()
         );
         Ok(Some(tokio::spawn(try_join(
             grpc::serve(grpc, config, roles.clone()),

@@ -45,6 +45,12 @@ const IMAGE_KEYS: [&str; 3] = [
     "spark.kubernetes.container.image",
 ];
 
+/// A log may hold anything that the application has printed, so being in the same tenant is not enough.
+pub fn may_read_logs(caller: &Caller, who: &Registration) -> bool {
+    caller.scope().covers(&who.tenant)
+        && (caller.is_admin() || caller.id == who.token || caller.rights.user == who.user)
+}
+
 /// Settles whose a new application is, whatever its driver claims.
 pub fn authorize(caller: &Caller, config: &Config, who: &mut Registration) -> Result<(), Denied> {
     let rights = &caller.rights;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use apportion_engine::reasons::RetentionReason;
 use apportion_engine::status::{ApplicationStatus, ExecutorStatus, Explanation, State, TenantStatus};
-use apportion_engine::timeline::Timeline;
+use apportion_engine::timeline::{DecisionKind, Timeline};
 use apportion_engine::usage::PERIOD;
 use apportion_engine::{AppId, Engine, Registration, Time};
 use apportion_proto::{
@@ -79,15 +79,10 @@ impl Term {
         if let Some(app) = response.application.as_ref().filter(|app| app.state() == ApplicationState::Ending)
         {
             self.coordinator.durably(|_, _| ()).await?;
-            let found = self.store.find_finished(&app.application.to_string(), |_| true).await?;
-            response.ending =
-                found.filter(|found| found.id.0 == app.application).and_then(|found| finished(found).ending);
+            let found = self.store.find_finished_by_number(AppId(app.application)).await?;
+            response.ending = found.and_then(|found| finished(found).ending);
         }
-        response.decisions = timeline
-            .decisions
-            .iter()
-            .map(|(at, text)| proto::Decision { at: at.0, message: text.clone() })
-            .collect();
+        response.decisions = timeline.all_decisions().into_iter().map(decision).collect();
         response.peak_executors = timeline.peak_executors;
         Ok((response, timeline))
     }
@@ -133,12 +128,23 @@ fn running(now: Time, explanation: Explanation) -> (ExplainResponse, Timeline) {
     (response, explanation.timeline)
 }
 
+fn decision((at, kind, text): (Time, DecisionKind, &str)) -> proto::Decision {
+    let kind = match kind {
+        DecisionKind::Routine => proto::DecisionKind::Routine,
+        DecisionKind::Release => proto::DecisionKind::Release,
+        DecisionKind::Loss => proto::DecisionKind::Loss,
+    };
+    proto::Decision { at: at.0, message: text.to_owned(), kind: kind.into() }
+}
+
 fn finished(found: Finished) -> ExplainResponse {
-    let Registration { spark_id, name, user, tenant, mode, spark_version, agent_version, .. } =
+    let failed = found.has_failed();
+    let Registration { spark_id, attempt, name, user, tenant, mode, spark_version, agent_version, .. } =
         found.registration;
     let mut status = application(ApplicationStatus {
         id: found.id,
         spark_id,
+        attempt,
         name,
         user,
         tenant,
@@ -148,8 +154,12 @@ fn finished(found: Finished) -> ExplainResponse {
         ..Default::default()
     });
     status.set_state(ApplicationState::Ended);
-    let ending =
-        proto::Ending { started_at: found.started_at.0, ended_at: found.ended_at.0, reason: found.reason };
+    let ending = proto::Ending {
+        started_at: found.started_at.0,
+        ended_at: found.ended_at.0,
+        reason: found.reason,
+        failed,
+    };
     ExplainResponse { application: Some(status), ending: Some(ending), ..ExplainResponse::default() }
 }
 
@@ -162,6 +172,7 @@ fn executor(status: ExecutorStatus) -> proto::ExecutorStatus {
         RetentionReason::Minimum(_) | RetentionReason::Fixed | RetentionReason::Wanted(_) => {
             StayReason::Wanted
         }
+        RetentionReason::StreamingState => StayReason::StreamingState,
         RetentionReason::Idle => StayReason::Idle,
         RetentionReason::Leaving { .. } => StayReason::Leaving,
         RetentionReason::DriverAbsent => StayReason::DriverAbsent,
@@ -225,6 +236,7 @@ pub fn application(status: ApplicationStatus) -> proto::ApplicationStatus {
     proto::ApplicationStatus {
         application: status.id.0,
         application_id: status.spark_id,
+        attempt_id: status.attempt,
         name: status.name,
         user: status.user,
         tenant: status.tenant,

@@ -17,7 +17,7 @@ use super::leadership::Term;
 use super::live_config::LiveConfig;
 use super::permission;
 use super::reader::MessageReader;
-use crate::cluster::Template;
+use crate::cluster::{EXECUTOR_ID, Template};
 use crate::coordinator::{Greeting, Handle, Hello, Reservation};
 use crate::protocol::upstream::{self, MAX_HELLO_BYTES, Malformed};
 
@@ -52,17 +52,24 @@ impl DriverService for Sessions {
                 hello.decode(&caller.budget, upstream::first_message).await?;
             memory.resize(Template::footprint(&command) + stored_bytes(&who) * REGISTRATION_EXPANSION)?;
             let (who, arrival) = self.identify(&caller, &coordinator, who, arrival).await?;
-            let id = who.spark_id.clone();
+            let (id, mode) = (who.spark_id.clone(), who.mode);
             let hello = self.complete(&caller, &term, who, arrival, command, memory)?;
-            Ok((id, greet(&caller, &coordinator, hello).await?))
+            Ok((id, mode, greet(&caller, &coordinator, hello).await?))
         };
         let responses = match reader.charge_during(greet).await? {
-            (_, Ok((connection, downlink))) => {
+            (_, mode, Ok((connection, downlink))) => {
                 let messages_per_second = self.config.get().service.messages_per_second;
-                let stream = DriverStream { caller, coordinator, connection, messages_per_second };
+                let log_url = match mode {
+                    Mode::Managed => format!(
+                        "{}/applications/{}/executors/{EXECUTOR_ID}/log",
+                        term.dashboard_url, connection.app
+                    ),
+                    Mode::Attached | Mode::Observe => String::new(),
+                };
+                let stream = DriverStream { caller, coordinator, connection, messages_per_second, log_url };
                 stream.spawn(reader, downlink, place)
             }
-            (id, Err(refusal)) => {
+            (id, _, Err(refusal)) => {
                 let message = refusal.to_string();
                 tracing::info!(id, reason = message, "application refused");
                 stream::iter([Ok(Down::Refusal(Refusal { message }).into())]).boxed()

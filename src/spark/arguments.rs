@@ -14,13 +14,14 @@ const SWITCHES: [&str; 8] =
     ["--help", "-h", "--supervise", "--usage-error", "--verbose", "-v", "--version", "--load-spark-defaults"];
 
 /// Options that stand for a setting, and win over any other way of setting it.
-const SHORTHANDS: [(&str, &str); 13] = [
+const SHORTHANDS: [(&str, &str); 14] = [
     ("--driver-cores", "spark.driver.cores"),
     ("--driver-memory", "spark.driver.memory"),
     ("--jars", "spark.jars"),
     ("--queue", "spark.yarn.queue"),
     ("--proxy-user", "spark.apportion.user"),
     ("--master", "spark.master"),
+    ("--remote", "spark.remote"),
     ("--deploy-mode", "spark.submit.deployMode"),
     ("--driver-class-path", "spark.driver.extraClassPath"),
     ("--name", "spark.app.name"),
@@ -29,6 +30,23 @@ const SHORTHANDS: [(&str, &str); 13] = [
     ("--executor-memory", "spark.executor.memory"),
     ("--total-executor-cores", "spark.cores.max"),
 ];
+
+/// spark-submit turns these into settings only for YARN, and the first for Kubernetes too.
+const DROPPED_BY_OTHER_MASTERS: [&str; 2] = ["spark.executor.instances", "spark.yarn.queue"];
+
+/// The variables that spark-submit falls back on for a setting that nothing else gives.
+const VARIABLES: [(&str, &str); 6] = [
+    ("MASTER", "spark.master"),
+    ("DEPLOY_MODE", "spark.submit.deployMode"),
+    ("SPARK_REMOTE", "spark.remote"),
+    ("SPARK_DRIVER_MEMORY", "spark.driver.memory"),
+    ("SPARK_EXECUTOR_CORES", "spark.executor.cores"),
+    ("SPARK_EXECUTOR_MEMORY", "spark.executor.memory"),
+];
+
+/// Spark loads the plugins of both.
+pub const DEFAULT_PLUGINS: &str = "spark.plugins.defaultList";
+const PLUGINS: &str = "spark.plugins";
 
 pub struct Submission {
     arguments: Vec<OsString>,
@@ -64,6 +82,16 @@ impl Submission {
         Ok(Self { arguments, options_end, is_query, conf })
     }
 
+    /// `variable` looks a name up in spark-submit's environment.
+    pub fn with_environment(mut self, variable: impl Fn(&str) -> Option<String>) -> Self {
+        for (name, key) in VARIABLES {
+            if let Some(value) = variable(name) {
+                self.conf.entry(key.to_owned()).or_insert(value);
+            }
+        }
+        self
+    }
+
     /// The application's own file.
     pub fn file(&self) -> Option<String> {
         Some(Path::new(self.arguments.get(self.options_end)?).file_name()?.to_string_lossy().into_owned())
@@ -85,15 +113,27 @@ impl Submission {
         self.get("spark.apportion.mode").is_some_and(|mode| mode.eq_ignore_ascii_case("observe"))
     }
 
+    /// It is a client of a Spark Connect server, which has the executors.
+    pub fn is_remote(&self) -> bool {
+        self.get("spark.remote").is_some()
+    }
+
     pub fn lists_plugin(&self) -> bool {
-        self.get("spark.plugins")
-            .is_some_and(|all| all.split(',').any(|plugin| plugin.trim() == PLUGIN_CLASS))
+        let mut plugins = [DEFAULT_PLUGINS, PLUGINS]
+            .into_iter()
+            .filter_map(|key| self.get(key))
+            .flat_map(|all| all.split(','));
+        plugins.any(|plugin| plugin.trim() == PLUGIN_CLASS)
     }
 
     pub fn needs_admission(&self) -> bool {
         let is_local =
             self.get("spark.master").is_none_or(|master| master == "local" || master.starts_with("local["));
-        (self.is_managed() || self.lists_plugin()) && !is_local && !self.is_observed() && !self.is_query
+        (self.is_managed() || self.lists_plugin())
+            && !is_local
+            && !self.is_observed()
+            && !self.is_query
+            && !self.is_remote()
     }
 
     /// Adds an option after the user's, where it wins.
@@ -105,6 +145,17 @@ impl Submission {
                 .into_iter()
                 .find_map(|shorthand| setting(option, &value.as_ref().to_string_lossy(), shorthand)),
         );
+    }
+
+    /// Sees that `--num-executors` and `--queue` reach the driver under any master.
+    pub fn keep_dropped_options(&mut self) {
+        for (option, value) in options(&self.arguments).0 {
+            if let Some((key, value)) = setting(&option, &value, true)
+                && DROPPED_BY_OTHER_MASTERS.contains(&key.as_str())
+            {
+                self.add("--conf", format!("{key}={value}"));
+            }
+        }
     }
 
     pub fn into_arguments(self) -> Vec<OsString> {
@@ -179,6 +230,15 @@ mod tests {
             parse("--master=local --conf spark.master=k8s://a job.py", defaults).get("spark.master"),
             Some("local")
         );
+    }
+
+    #[test]
+    fn the_environment_counts_only_where_nothing_else_does() {
+        let variable =
+            |name: &str| ["MASTER", "DEPLOY_MODE"].contains(&name).then(|| "from-variable".to_owned());
+        let submission = parse("job.py", "spark.master yarn").with_environment(variable);
+        assert_eq!(submission.get("spark.master"), Some("yarn"));
+        assert_eq!(submission.get("spark.submit.deployMode"), Some("from-variable"));
     }
 
     #[test]

@@ -4,7 +4,7 @@ mod arguments;
 mod installation;
 mod jar;
 
-pub use arguments::Submission;
+pub use arguments::{DEFAULT_PLUGINS, Submission};
 pub use installation::Installation;
 pub use jar::{agent_program, plugin_jar};
 

@@ -1,5 +1,6 @@
 //! Applications that have ended.
 
+use apportion_engine::reasons::EndReason;
 use apportion_engine::timeline::Timeline;
 use apportion_engine::{AppId, Registration, Time};
 use futures_util::TryStreamExt;
@@ -16,6 +17,12 @@ pub struct Finished {
     pub started_at: Time,
     pub ended_at: Time,
     pub reason: String,
+}
+
+impl Finished {
+    pub fn has_failed(&self) -> bool {
+        self.reason != EndReason::Finished.to_string()
+    }
 }
 
 type Row = (i64, String, String, i64, i64, String);
@@ -40,6 +47,11 @@ impl Store {
             "(id = $1 OR spark_id = $2 OR name = $2) AND ended_at IS NOT NULL ORDER BY id = $1 OR spark_id = $2 DESC, id DESC"
         );
         Ok(self.first(select.bind(key.parse().unwrap_or(0_i64)).bind(text(&key)), 1, may_see).await?.pop())
+    }
+
+    pub async fn find_finished_by_number(&self, app: AppId) -> Result<Option<Finished>, StoreError> {
+        let select = finished_where!("id = $1 AND ended_at IS NOT NULL");
+        Ok(self.first(select.bind(app.0.cast_signed()), 1, |_| true).await?.pop())
     }
 
     /// The last first. It looks no further back than a thousand, whoever asks.

@@ -92,6 +92,7 @@ pub struct Metrics {
     registered: Counter<u64>,
     released: Counter<u64>,
     lost: Counter<u64>,
+    lost_work: Counter<u64>,
     launches: Histogram<f64>,
     starts: Histogram<f64>,
     pub(super) commits: Histogram<f64>,
@@ -163,6 +164,10 @@ impl Metrics {
                 "lost",
                 "Managed executors that ended unasked, or could not be launched, by cause.",
             ),
+            lost_work: meter
+                .u64_counter("apportion.work.lost")
+                .with_description("Tasks and data that went with their executors, by kind and by cause.")
+                .build(),
             launches: seconds("launch", "From a grant until the cluster manager has accepted the container."),
             starts: seconds("start", "From then until the executor has registered."),
             commits: seconds("commit", "One write to the database."),
@@ -190,6 +195,18 @@ impl Metrics {
             TimelineEvent::Lost(_, exit) => {
                 self.lost.add(1, &[KeyValue::new("cause", exit_label(exit.cause))])
             }
+            TimelineEvent::Drops(_, loss, cause) => {
+                let cause = KeyValue::new("cause", cause.map_or("unasked", release_label));
+                let amounts = [
+                    ("tasks", loss.tasks),
+                    ("cached_blocks", loss.cached_blocks),
+                    ("shuffle_outputs", loss.shuffle_outputs),
+                    ("streaming_states", loss.streaming_states),
+                ];
+                for (kind, amount) in amounts.into_iter().filter(|&(_, amount)| amount > 0) {
+                    self.lost_work.add(amount, &[KeyValue::new("kind", kind), cause.clone()]);
+                }
+            }
             _ => {}
         }
     }
@@ -213,9 +230,10 @@ impl Metrics {
 
 pub(super) fn release_label(cause: ReleaseCause) -> &'static str {
     match cause {
-        ReleaseCause::Idle => "idle",
+        ReleaseCause::Idle | ReleaseCause::Unneeded => "idle",
         ReleaseCause::Unwanted => "unwanted",
-        ReleaseCause::Preempted => "preempted",
+        ReleaseCause::Preempted | ReleaseCause::Guarantee => "taken_back",
+        ReleaseCause::Displaced => "displaced",
         ReleaseCause::OverCap => "over_cap",
         ReleaseCause::Overshoot => "overshoot",
         ReleaseCause::Terminating => "doomed",

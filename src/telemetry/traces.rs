@@ -157,7 +157,10 @@ impl Traces {
             TimelineEvent::Wants { .. }
             | TimelineEvent::Lost(..)
             | TimelineEvent::WouldGrant { .. }
-            | TimelineEvent::WouldRelease(_) => {}
+            | TimelineEvent::WouldRelease(..)
+            | TimelineEvent::CopyRefused(_)
+            | TimelineEvent::Drops(..)
+            | TimelineEvent::Impasse(_) => {}
         }
     }
 

@@ -85,7 +85,7 @@ async fn a_driver_that_sends_only_snapshots_is_served() {
     assert_eq!(service.status()["applications"][0]["tasks"]["pending"], 4);
     wait_until("three executors run", || service.executor_processes().len() == 3);
 
-    driver.send(Up::Goodbye(Goodbye {})).await;
+    driver.send(Up::Goodbye(Goodbye::default())).await;
     driver.end().await.unwrap();
     wait_until("they are gone", || {
         service.executor_processes().is_empty() && service.charged_executors() == 0
@@ -138,7 +138,7 @@ async fn a_malformed_message_ends_that_stream_alone() {
         assert_contains(status.message(), expected);
     }
     let weak = Hello { resume_token: "short".to_owned(), ..dynamic("weak") };
-    for first in [Up::Goodbye(Goodbye {}), Up::Hello(Box::new(weak))] {
+    for first in [Up::Goodbye(Goodbye::default()), Up::Hello(Box::new(weak))] {
         let opened = Driver::open(channel(&service, Some(&service.token())).await, first).await;
         assert_eq!(opened.err().unwrap().code(), Code::InvalidArgument);
     }
@@ -166,7 +166,7 @@ async fn executors_outlive_a_killed_coordinator_and_the_next_one_adopts_them(dat
     assert_eq!(first.granted(2).await.starting, [0; 0]);
     assert!(pids.iter().all(|pid| service.executor_processes().contains(pid)));
 
-    first.send(Up::Goodbye(Goodbye {})).await;
+    first.send(Up::Goodbye(Goodbye::default())).await;
     second.granted(3).await;
     assert!(pids.iter().all(|pid| !service.executor_processes().contains(pid)));
 }

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::support::spark::{Cluster, Mode, Spark, jobs, on_every_spark};
-use crate::support::{assert_contains, free_port, signal, stdout, wait_until};
+use crate::support::{assert_contains, free_port, run, signal, stdout, wait_until};
 
 on_every_spark!(an_application_keeps_its_files_settings_and_streams, barriers_profiles_and_exclusions_work);
 
@@ -182,6 +182,9 @@ fn a_spark_connect_server_serves_a_client_and_stops_on_a_signal() {
         .output()
         .unwrap();
     assert_contains(&stdout(&client), "REPORT sum 4950");
+    let mut remote = cluster.service.command(["submit", "--", "--remote", &format!("sc://127.0.0.1:{port}")]);
+    spark.environment(&mut remote).arg(jobs()).args(["connect_client", &port.to_string()]);
+    assert_contains(&run(&mut remote), "REPORT sum 4950");
     assert_eq!(cluster.service.executor_processes().len(), 1);
     server.process.signal(Signal::TERM);
     assert_eq!(server.wait().code(), Some(143));

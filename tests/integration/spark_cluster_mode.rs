@@ -19,7 +19,7 @@ name = "other"
 user = "airflow"
 tenant = "etl"
 "#;
-const PLUGIN: &str = "spark.plugins org.apportion.spark.ApportionPlugin";
+const PLUGIN: &str = "spark.plugins.defaultList org.apportion.spark.ApportionPlugin";
 
 fn build_job(cluster: &Cluster) {
     let (home, jars) = (cluster.service.home(), cluster.spark.home.join("jars/*"));

@@ -11,6 +11,7 @@ use crate::support::{assert_contains, is_in_private_namespaces, wait_until};
 on_every_spark!(
     with_the_shuffle_service_executors_fall_to_none,
     with_tracking_executors_stay,
+    with_fallback_storage_the_last_executor_leaves_too,
     with_decommissioning_two_drain_at_once_and_one_stays,
     adaptive_sql_and_a_local_checkpoint_recompute_nothing,
     releases_that_race_new_tasks_fail_no_job,
@@ -57,6 +58,13 @@ fn with_the_shuffle_service_executors_fall_to_none(spark: Spark) {
 
 fn with_tracking_executors_stay(spark: Spark) {
     shuffle_idle_and_read(&mut spark.cluster("[cluster]\nmax = { executors = 2 }"), "", 2, 2);
+}
+
+fn with_fallback_storage_the_last_executor_leaves_too(spark: Spark) {
+    let mut cluster = spark.cluster("[cluster]\nmax = { executors = 1 }");
+    let folder = cluster.service.path("fallback").display().to_string();
+    let settings = format!("{DECOMMISSIONING} spark.storage.decommission.fallbackStorage.path={folder}/");
+    shuffle_idle_and_read(&mut cluster, &settings, 1, 0);
 }
 
 fn with_decommissioning_two_drain_at_once_and_one_stays(spark: Spark) {

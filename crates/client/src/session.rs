@@ -46,7 +46,8 @@ pub enum SessionError {
     Refused(String),
 }
 
-/// Runs one application's session until `up` closes, and then says goodbye.
+/// Runs one application's session until `up` closes, and then says goodbye. To say that the application has failed,
+/// send a `Goodbye` before closing it.
 ///
 /// Everything that the coordinator says goes to `down`, a refusal excepted. What is sent while it is away is
 /// dropped, so answer every `Welcome` with a snapshot.
@@ -86,7 +87,8 @@ pub async fn run_session_with_news(
     hello.agent_version = env!("CARGO_PKG_VERSION").to_owned();
     let give_up_at = (!hello.returning).then(|| after(options.connect_timeout));
     let last_failure = coordinator.unreachable("it did not answer in time");
-    Session { coordinator, hello, options, up, down, give_up_at, driver_ended: false, last_failure }
+    let goodbye = Goodbye::default();
+    Session { coordinator, hello, options, up, down, give_up_at, driver_ended: false, goodbye, last_failure }
         .run()
         .await
 }
@@ -103,6 +105,8 @@ struct Session {
     down: mpsc::Sender<News>,
     give_up_at: Option<Instant>,
     driver_ended: bool,
+    /// It is kept until the driver has ended and a coordinator has heard it.
+    goodbye: Goodbye,
     last_failure: ConnectError,
 }
 
@@ -149,11 +153,11 @@ impl Session {
                 opened = &mut attempt => return Some(opened),
                 () = sleep_until(give_up.unwrap_or_else(Instant::now)), if give_up.is_some() => return None,
                 // Before the first welcome nothing is stale yet, so it waits in the channel.
-                message = self.up.recv(), if self.hello.returning && !self.driver_ended => {
-                    if message.is_none() {
-                        self.note_driver_ended();
-                    }
-                }
+                message = self.up.recv(), if self.hello.returning && !self.driver_ended => match message {
+                    Some(Up::Goodbye(goodbye)) => self.goodbye = goodbye,
+                    Some(_) => {}
+                    None => self.note_driver_ended(),
+                },
             }
         }
     }
@@ -185,13 +189,16 @@ impl Session {
         let speak = async {
             while let Some(batch) = next_batch(&mut self.up).await {
                 for message in batch {
-                    // If the stream is broken, `hear` finds out why.
-                    let _ = requests.send(message.into()).await;
+                    match message {
+                        Up::Goodbye(goodbye) => self.goodbye = goodbye,
+                        // If the stream is broken, `hear` finds out why.
+                        message => drop(requests.send(message.into()).await),
+                    }
                 }
                 spoken.notify_one();
             }
             self.note_driver_ended();
-            let _ = requests.send(Up::Goodbye(Goodbye {}).into()).await;
+            let _ = requests.send(Up::Goodbye(self.goodbye.clone()).into()).await;
             spoken.notify_one();
             sleep(self.options.goodbye_timeout).await;
         };

@@ -157,7 +157,12 @@ impl Engine {
     }
 
     /// A driver has connected, or someone who is about to start one.
-    pub fn handle_hello(&mut self, now: Time, who: Registration, arrival: Arrival) -> Result<AppId, Refusal> {
+    pub fn handle_hello(
+        &mut self,
+        now: Time,
+        mut who: Registration,
+        arrival: Arrival,
+    ) -> Result<AppId, Refusal> {
         if let Some(id) = self.directory.find(&who.resume_key) {
             if self
                 .view()
@@ -171,6 +176,7 @@ impl Engine {
             self.cluster(now).change(id, |consumer, cx| consumer.handle_hello(cx, true));
             return Ok(id);
         }
+        who.memory_step_mib = self.options.memory_step_mib;
         match arrival {
             Arrival::Returning => Err(Refusal::Ended),
             Arrival::Queue => self.enqueue(now, who),
@@ -188,7 +194,7 @@ impl Engine {
         let (id, terms) = (self.directory.next_id(who, &self.options)?, Terms::checked(who, &self.options)?);
         let leaf = self.add_leaf(id, who)?;
         if supply::is_enforced(who.mode) {
-            terms::check_fits(&self.quota, leaf, &terms.profile.shape, terms.driver.as_ref())
+            terms::check_fits(&self.quota, leaf, who, &terms.profile.shape, terms.driver.as_ref())
                 .inspect_err(|_| self.quota.remove_leaf(now, leaf))?;
         }
         Ok((id, terms, leaf))
@@ -214,6 +220,11 @@ impl Engine {
         let (has_slot, executors) = ticket.map(|(_, ticket)| ticket.inheritance()).unwrap_or_default();
         if let Some((ticket, _)) = ticket {
             self.handle_end(now, ticket, EndReason::LeftQueue);
+        }
+        if !who.attempt.is_empty() {
+            for earlier in self.find(|_, other| who.supersedes(other)) {
+                self.handle_end(now, earlier, EndReason::Superseded(who.attempt.clone()));
+            }
         }
         let warnings = terms.warnings(&who, &self.tenants);
         self.out.records.push((now, Record::Admitted(id, Box::new(who.clone()))));
@@ -302,7 +313,7 @@ impl Engine {
         accepted: &[ExecutorId],
         declined: &[ExecutorId],
     ) {
-        let may_keep = !declined.is_empty() && self.may_keep(now, id);
+        let may_keep = (!declined.is_empty() || mode == ReleaseMode::Resume) && self.may_keep(now, id);
         self.hear(now, id, |app, cx| app.handle_release_answer(cx, mode, (accepted, declined), may_keep));
     }
 
@@ -438,6 +449,12 @@ impl Engine {
 
     pub fn registration(&self, id: AppId) -> Option<&Registration> {
         Some(self.view().get(id)?.registration())
+    }
+
+    /// The name by which the cluster manager knows an executor's container. One that was warm has kept its own.
+    pub fn container_name(&self, id: ContainerId) -> ContainerId {
+        let container = self.apps.get(&id.app).and_then(|app| app.supply().container(id.executor));
+        container.and_then(|container| container.warm).map_or(id, ContainerId::warm)
     }
 
     pub fn find_by_resume_key(&self, resume_key: &str) -> Option<(AppId, &Registration)> {

@@ -2,13 +2,15 @@
 
 use crate::context::Context;
 use crate::ids::{ExecutorId, ProfileId};
-use crate::output::{Effect, Grant, Message};
+use crate::output::{Effect, Grant, Message, Welcome};
 use crate::reasons::{Wait, Warning};
 use crate::time::{Millis, Time};
 
 /// Each grant lists every executor that is starting. After one that lists this many, the next waits a millisecond, so
 /// that a large launch costs in proportion. No executor starts in so little time.
 const STARTING_PER_MILLISECOND: usize = 1000;
+/// How many losses are kept for a driver that is away. The timeline has the others.
+const UNTOLD_LOSSES: usize = 20;
 
 /// As much of a grant as says whether it is news.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,6 +29,7 @@ pub struct Mailbox {
     generation: u64,
     next_grant_at: Time,
     has_warned_of_cache: bool,
+    untold_losses: Vec<String>,
 }
 
 impl Mailbox {
@@ -38,6 +41,7 @@ impl Mailbox {
             generation: now.0.saturating_mul(1000),
             next_grant_at: now,
             has_warned_of_cache: false,
+            untold_losses: Vec::new(),
         }
     }
 
@@ -46,8 +50,8 @@ impl Mailbox {
     }
 
     /// Starts a connection, on which the welcome comes before all else.
-    pub fn welcome(&mut self, default_parallelism: u32) {
-        self.messages.insert(0, Message::Welcome { default_parallelism });
+    pub fn welcome(&mut self, welcome: Welcome) {
+        self.messages.insert(0, Message::Welcome(welcome));
         self.sent = None;
     }
 
@@ -58,6 +62,19 @@ impl Mailbox {
     pub fn warn(&mut self, warning: Warning) {
         self.has_warned_of_cache |= matches!(warning, Warning::CacheKeepsExecutors(_));
         self.push(Message::Warning(warning));
+    }
+
+    /// It waits for [`Self::push_losses`].
+    pub fn tell_of_loss(&mut self, loss: String) {
+        if self.untold_losses.len() < UNTOLD_LOSSES {
+            self.untold_losses.push(loss);
+        }
+    }
+
+    pub fn push_losses(&mut self) {
+        for loss in std::mem::take(&mut self.untold_losses) {
+            self.push(Message::Warning(Warning::Loss(loss)));
+        }
     }
 
     pub fn has_warned_of_cache(&self) -> bool {

@@ -18,11 +18,13 @@ pub struct Options {
     pub launches: bool,
     /// The adapter's hosts run Spark's external shuffle service.
     pub shuffle_service: bool,
+    /// The cluster manager rounds each container's memory up to a multiple of this, unless it is 0.
+    pub memory_step_mib: u64,
     /// How long an application whose driver is out of reach keeps its executors.
     pub orphan_timeout: Millis,
     /// How long an attached or observed application stays charged while its driver is out of reach.
     pub absence_timeout: Millis,
-    /// How long a migration may hold up other releases. After that, data that no job needs is given up.
+    /// How long a migration may hold up other releases. After that, shuffle files that no job needs are given up.
     pub migration_timeout: Millis,
     /// How long a container may take to register.
     pub start_timeout: Millis,
@@ -47,6 +49,7 @@ impl Default for Options {
         Self {
             launches: true,
             shuffle_service: false,
+            memory_step_mib: 0,
             orphan_timeout: Millis::from_secs(3600),
             absence_timeout: Millis::from_secs(120),
             migration_timeout: Millis::from_secs(60),

@@ -3,7 +3,7 @@
 use crate::history::RunHistory;
 use crate::ids::{AppId, ContainerId, ExecutorId, ProfileId, TaskId};
 pub use crate::reasons::ReleaseMode;
-use crate::reasons::{EndReason, Exit, Wait, Warning};
+use crate::reasons::{EndReason, Exit, Impasse, Wait, Warning};
 use crate::registration::Registration;
 use crate::resources::Shape;
 use crate::tenants::TenantSpec;
@@ -98,16 +98,27 @@ impl Launch {
 /// For a driver. One that is not connected misses nothing that it needs.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Message {
-    Welcome {
-        default_parallelism: u32,
-    },
+    Welcome(Welcome),
     /// A place in the queue has its slot and its minimum, so its driver may be started.
     Admitted,
     Grant(Grant),
     Release(Release),
     Lost(Vec<(ExecutorId, Exit)>),
     Warning(Warning),
+    /// The stages of `profile` that wait can never run, so their jobs should fail. If `barrier_tasks` is above 0, that
+    /// holds only for barrier stages of at least so many tasks.
+    Impasse {
+        profile: ProfileId,
+        barrier_tasks: u32,
+        impasse: Impasse,
+    },
     Ended(EndReason),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Welcome {
+    pub default_parallelism: u32,
+    pub initial_executors: u32,
 }
 
 /// What an application may have. Each grant replaces the one before.
@@ -127,4 +138,6 @@ pub struct Release {
     pub executors: Vec<ExecutorId>,
     /// The decision knew of no task from this id on. An executor that has run one is not idle.
     pub next_task: TaskId,
+    /// For a migration: if a cached block cannot be copied, the executor stays and the migration is declined.
+    pub keeps_cache: bool,
 }

@@ -56,6 +56,11 @@ pub enum Wait {
     Blocked(String),
     #[error("{0} executors are already starting, which is cluster.max_pending")]
     TooManyPending(u32),
+    #[error(
+        "its cluster manager has not started {0} executor(s) that it was granted, and may have less capacity than \
+         the caps say (see cluster.max and cluster.memory_step)"
+    )]
+    Unfilled(u32),
     #[error("its driver is out of reach")]
     DriverAbsent,
     #[error("an administrator has paused tenant {0}")]
@@ -75,15 +80,70 @@ impl Wait {
     }
 }
 
+/// Why no wait can get a stage its executors.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Impasse {
+    #[error(
+        "a barrier stage needs {executors} executors at once, but the application may have only {max} \
+         (spark.dynamicAllocation.maxExecutors, spark.executor.instances or spark.cores.max)"
+    )]
+    GangAboveMax { executors: u32, max: u32 },
+    #[error("a barrier stage needs {executors} executors at once, which can never fit {cap}")]
+    GangAboveCap { executors: u32, cap: Cap },
+    #[error(
+        "an executor of resource profile {profile} can never fit {cap} beside the application's other executors. \
+         Those hold shuffle files or checkpoints that are needed and cannot move"
+    )]
+    OwnData { profile: ProfileId, cap: Cap },
+}
+
+/// What goes with executors, and has to be run, computed or loaded again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Loss {
+    pub tasks: u64,
+    pub cached_blocks: u64,
+    /// Each is one executor's files of one shuffle.
+    pub shuffle_outputs: u64,
+    /// How many of the executors held some.
+    pub streaming_states: u64,
+}
+
+impl Loss {
+    pub fn add(&mut self, more: Self) {
+        self.tasks += more.tasks;
+        self.cached_blocks += more.cached_blocks;
+        self.shuffle_outputs += more.shuffle_outputs;
+        self.streaming_states += more.streaming_states;
+    }
+}
+
+impl fmt::Display for Loss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts = [
+            (self.tasks > 0).then(|| count(self.tasks, "running task")),
+            (self.cached_blocks > 0).then(|| count(self.cached_blocks, "cached block")),
+            (self.shuffle_outputs > 0).then(|| "shuffle files".to_owned()),
+            (self.streaming_states > 0).then(|| "streaming state".to_owned()),
+        ];
+        f.write_str(&parts.into_iter().flatten().collect::<Vec<_>>().join(" and "))
+    }
+}
+
 /// Why an executor is given up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ReleaseCause {
     #[error("idle for longer than the timeout")]
     Idle,
+    #[error("its application's tasks fit on fewer executors")]
+    Unneeded,
     #[error("no longer wanted, and not yet started")]
     Unwanted,
     #[error("preempted for another application")]
     Preempted,
+    #[error("preempted for another application's guarantee")]
+    Guarantee,
+    #[error("its application needs the capacity for another resource profile")]
+    Displaced,
     #[error("a cap is passed")]
     OverCap,
     #[error("it is overshoot, which no cap has admitted")]
@@ -122,6 +182,8 @@ pub enum RetentionReason {
     NeededShuffle { shuffle: ShuffleId, job: Option<JobId> },
     #[error("holding a local checkpoint, which cannot be computed again")]
     Checkpoint,
+    #[error("holding a stream's state")]
+    StreamingState,
     #[error("holding cached blocks of RDD {0} (spark.dynamicAllocation.cachedExecutorIdleTimeout)")]
     Cache(RddId),
     #[error(
@@ -160,6 +222,12 @@ pub enum Refusal {
         size.resource
     )]
     DriverTooLarge { size: Amount, cap: Box<Cap> },
+    #[error(
+        "an ApplicationMaster of {size} and one executor can never fit {cap} together: lower spark.yarn.am.{} or the \
+         executor's",
+        size.resource
+    )]
+    ApplicationMasterTooLarge { size: Amount, cap: Box<Cap> },
     #[error("it had another size before the coordinator restarted")]
     ProfileChanged,
     #[error(
@@ -187,8 +255,14 @@ pub enum Refusal {
 /// Why an application is over.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum EndReason {
+    /// These words are stored, and by them an application is known not to have failed.
     #[error("its driver finished")]
     Finished,
+    /// In its driver's words.
+    #[error("it failed: {0}")]
+    Failed(String),
+    #[error("its cluster manager has started attempt {0} in its place")]
+    Superseded(String),
     #[error("its driver was out of reach for {0}")]
     Orphaned(Millis),
     #[error("it was not admitted in time (spark.apportion.queueTimeout, or its tenant's queue_timeout)")]
@@ -217,7 +291,7 @@ pub enum EndReason {
     TokenMemory(u64),
 }
 
-/// Something that the application's owner should know. Each is sent once.
+/// Something that the application's owner should know. Each is sent once, and a loss whenever there is one.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Warning {
     #[error(
@@ -235,6 +309,13 @@ pub enum Warning {
          spark.dynamicAllocation.cachedExecutorIdleTimeout"
     )]
     CacheKeepsExecutors(usize),
+    #[error("its tenant's ceilings lower these settings: {}", .0.join(", "))]
+    Ceilings(Vec<&'static str>),
+    #[error("these settings have no effect under the adaptive policy: {}", .0.join(", "))]
+    NotAdaptive(Vec<&'static str>),
+    /// As the timeline tells it.
+    #[error("the application {0}")]
+    Loss(String),
 }
 
 /// What the cluster manager says of a container.

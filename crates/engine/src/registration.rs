@@ -39,6 +39,8 @@ pub struct Registration {
     pub namespace: Option<String>,
     /// How a managed application's executors run. Rows that 0.1.0 stored have none.
     pub runtime: Option<AdmittedRuntime>,
+    /// `Options::memory_step_mib` at its admission.
+    pub memory_step_mib: u64,
     /// It is a place in the queue, with no driver behind it. Those are never stored.
     #[serde(skip)]
     pub queued: bool,
@@ -47,6 +49,16 @@ pub struct Registration {
     /// The places in `Options::warm` of the pools whose JVMs are started as its own would be.
     #[serde(skip)]
     pub warm_pools: Vec<usize>,
+}
+
+impl Registration {
+    /// Whether its cluster manager has started it in place of `other`. YARN numbers its attempts.
+    pub(crate) fn supersedes(&self, other: &Self) -> bool {
+        let number = |who: &Self| who.attempt.parse::<u64>().ok();
+        self.spark_id == other.spark_id
+            && (&self.token, &self.tenant, &self.user) == (&other.token, &other.tenant, &other.user)
+            && number(other).is_some_and(|earlier| Some(earlier) < number(self))
+    }
 }
 
 /// What the operator's configuration said at an application's admission. It holds until the application ends.

@@ -65,6 +65,16 @@ pub struct Shape {
     pub other: BTreeMap<String, u32>,
 }
 
+impl Shape {
+    /// As a cluster manager reserves it that hands memory out in steps. A step of 0 changes nothing.
+    pub fn in_steps_of(self, step_mib: u64) -> Self {
+        Self {
+            memory_mib: self.memory_mib.checked_next_multiple_of(step_mib).unwrap_or(self.memory_mib),
+            ..self
+        }
+    }
+}
+
 /// Amounts by resource name, as people write them. Memory is in MiB.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Amounts(pub BTreeMap<String, u64>);
@@ -260,6 +270,11 @@ impl Resources {
     pub fn fraction_beyond(self, guarantee: Self) -> f64 {
         let beyond = |at: usize| self.0[at].saturating_sub(guarantee.0[at]) as f64 / self.0[at] as f64;
         self.guaranteed_dimensions(guarantee).map(beyond).fold(0.0, f64::max)
+    }
+
+    /// With 0 in the dimensions that `other` has none of.
+    pub fn only_in(self, other: Self) -> Self {
+        self.zip(other, |own, other| if other > 0 { own } else { 0 })
     }
 
     /// The first dimension in which `self` is more than `capacity`.

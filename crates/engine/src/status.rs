@@ -35,6 +35,7 @@ pub enum State {
 pub struct ApplicationStatus {
     pub id: AppId,
     pub spark_id: String,
+    pub attempt: String,
     pub name: String,
     pub user: String,
     pub tenant: String,

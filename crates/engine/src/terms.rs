@@ -1,7 +1,8 @@
 //! What an application asks for in its settings, and what its tenant and the cluster let it have.
 
-use crate::conf::{self, Migration, Profile, Settings};
+use crate::conf::{self, Migration, PolicyKind, Profile, ProfileRequest, Settings};
 use crate::options::Options;
+use crate::output::Welcome;
 use crate::quota::{QueueId, QuotaTree};
 use crate::reasons::{Cap, Refusal, Warning};
 use crate::registration::Registration;
@@ -18,7 +19,7 @@ pub struct Terms {
     /// As the user set them, before the tenant's ceilings.
     pub settings: Settings,
     pub profile: Profile,
-    /// Of a driver that runs on the cluster.
+    /// Of a driver that runs on the cluster, or of the ApplicationMaster that YARN runs for one that does not.
     pub driver: Option<Shape>,
 }
 
@@ -27,7 +28,8 @@ impl Terms {
     pub fn stored(who: &Registration) -> Result<Self, Refusal> {
         let conf = &who.conf;
         let settings = Settings::parse(conf, who.remote_shuffle)?;
-        Ok(Self { settings, profile: Profile::default_of(conf)?, driver: conf::driver_shape(conf)? })
+        let driver = conf::driver_shape(conf)?.map(|shape| shape.in_steps_of(who.memory_step_mib));
+        Ok(Self { settings, profile: as_reserved(who, Profile::default_of(conf)?), driver })
     }
 
     /// For a new one. It is refused if its settings could never work.
@@ -57,14 +59,33 @@ impl Terms {
         if settings.instances_raise_start(&who.conf) {
             warnings.push(Warning::InstancesRaiseStart(settings.initial));
         }
+        if supply::is_enforced(who.mode) {
+            let lowered = conf::lowered_keys(&self.settings, &settings);
+            warnings.extend((!lowered.is_empty()).then_some(Warning::Ceilings(lowered)));
+            let ramp_keys = conf::ramp_keys_in(&who.conf);
+            let is_adaptive =
+                settings.dynamic && settings.policy.unwrap_or(tenant.policy) == PolicyKind::Adaptive;
+            warnings
+                .extend((is_adaptive && !ramp_keys.is_empty()).then_some(Warning::NotAdaptive(ramp_keys)));
+        }
         warnings
     }
+}
+
+/// A resource profile that the application has built.
+pub fn profile(who: &Registration, request: ProfileRequest) -> Result<Profile, Refusal> {
+    Ok(as_reserved(who, Profile::resolve(&who.conf, request)?))
+}
+
+fn as_reserved(who: &Registration, profile: Profile) -> Profile {
+    Profile { shape: profile.shape.in_steps_of(who.memory_step_mib), ..profile }
 }
 
 /// Refuses an executor that no wait could make fit under the caps above `leaf`, alone or beside its driver.
 pub fn check_fits(
     quota: &QuotaTree,
     leaf: QueueId,
+    who: &Registration,
     executor: &Shape,
     driver: Option<&Shape>,
 ) -> Result<(), Refusal> {
@@ -84,14 +105,24 @@ pub fn check_fits(
         return Err(Refusal::ExecutorTooLarge { size: amount(executor, &cap), cap: Box::new(cap), settings });
     }
     let Some(driver) = driver.map(|shape| supply::driver_size(shape, dimensions)) else { return Ok(()) };
-    match quota.smaller_cap(leaf, driver + executor) {
-        Some(cap) => Err(Refusal::DriverTooLarge { size: amount(driver, &cap), cap: Box::new(cap) }),
-        None => Ok(()),
+    let Some(cap) = quota.smaller_cap(leaf, driver + executor) else { return Ok(()) };
+    let (size, cap) = (amount(driver, &cap), Box::new(cap));
+    if who.conf.is_in_cluster_mode() {
+        Err(Refusal::DriverTooLarge { size, cap })
+    } else {
+        Err(Refusal::ApplicationMasterTooLarge { size, cap })
+    }
+}
+
+pub fn welcome(quota: &QuotaTree, leaf: QueueId, settings: &Settings, shape: &Shape) -> Welcome {
+    Welcome {
+        default_parallelism: default_parallelism(quota, leaf, settings, shape),
+        initial_executors: settings.initial,
     }
 }
 
 /// The cores that an application could come to have. Spark would count only those that have registered.
-pub fn default_parallelism(quota: &QuotaTree, leaf: QueueId, settings: &Settings, shape: &Shape) -> u32 {
+fn default_parallelism(quota: &QuotaTree, leaf: QueueId, settings: &Settings, shape: &Shape) -> u32 {
     let fitting = quota.dimensions().size_of(shape).times_in(quota.ceiling(leaf));
     let cores = |executors: u64| executors.saturating_mul(shape.cores.rounded_up().into());
     let sensible =

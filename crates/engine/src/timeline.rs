@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, VecDeque};
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{ExecutorId, ProfileId};
-use crate::reasons::{Exit, ReleaseCause, ReleaseMode, Wait};
+use crate::reasons::{Exit, Impasse, Loss, ReleaseCause, ReleaseMode, Wait};
 use crate::time::Time;
 use crate::units::{count, numbered};
 use crate::usage::Activity;
 
+/// Of each kind.
 const DECISIONS: usize = 40;
 const SAMPLES: usize = 240;
 const BARS: usize = 100;
@@ -36,7 +37,7 @@ pub enum TimelineEvent {
         profile: ProfileId,
         executors: u32,
     },
-    WouldRelease(Vec<ExecutorId>),
+    WouldRelease(Vec<ExecutorId>, ReleaseCause),
     Waits(Wait),
     Launched {
         profile: ProfileId,
@@ -59,9 +60,36 @@ pub enum TimelineEvent {
         kept: bool,
     },
     Lost(ExecutorId, Exit),
+    /// The executor was asked for its data, and a copy was refused.
+    CopyRefused(ExecutorId),
+    /// The executors went with work or data on them. There is no cause unless they were being released.
+    Drops(Vec<ExecutorId>, Loss, Option<ReleaseCause>),
+    Impasse(Impasse),
+}
+
+/// The timeline keeps each kind apart, so that the frequent ones do not push the rare ones out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DecisionKind {
+    Routine,
+    Release,
+    Loss,
 }
 
 impl TimelineEvent {
+    pub(crate) fn kind(&self) -> DecisionKind {
+        match self {
+            Self::Asked(_, ReleaseMode::Kill) | Self::Lost(..) | Self::Drops(..) | Self::Impasse(_) => {
+                DecisionKind::Loss
+            }
+            Self::WouldRelease(..)
+            | Self::Releasing(..)
+            | Self::Asked(..)
+            | Self::Released { .. }
+            | Self::CopyRefused(_) => DecisionKind::Release,
+            _ => DecisionKind::Routine,
+        }
+    }
+
     /// `None` for those that are too small to tell.
     pub(crate) fn describe(&self) -> Option<String> {
         let of = |profile: ProfileId| {
@@ -78,8 +106,8 @@ impl TimelineEvent {
             Self::WouldGrant { profile, executors } => {
                 format!("would be granted {}{} in all", count(executors, "executor"), of(profile))
             }
-            Self::WouldRelease(ref executors) => {
-                format!("would give up {}: {}", these(executors), ReleaseCause::Idle)
+            Self::WouldRelease(ref executors, cause) => {
+                format!("would give up {}: {cause}", these(executors))
             }
             Self::Waits(ref wait) => format!("waits because {wait}"),
             Self::Releasing(ref executors, cause) => format!("gives up {}: {cause}", these(executors)),
@@ -88,6 +116,14 @@ impl TimelineEvent {
             }
             Self::Released { executor, kept: true } => format!("keeps executor {executor} after all"),
             Self::Lost(executor, ref exit) => format!("loses executor {executor}: {exit}"),
+            Self::CopyRefused(executor) => {
+                format!("cannot move the data of executor {executor}: its other executors did not take it")
+            }
+            Self::Drops(ref executors, loss, Some(cause)) => {
+                format!("loses {loss} with {}: {cause}", these(executors))
+            }
+            Self::Drops(ref executors, loss, None) => format!("loses {loss} with {}", these(executors)),
+            Self::Impasse(ref impasse) => format!("cannot go on with a job, because {impasse}"),
             _ => return None,
         })
     }
@@ -110,6 +146,8 @@ pub type Bar = Vec<(Time, Option<Activity>)>;
 pub struct Timeline {
     /// Oldest first, as all of these are.
     pub decisions: VecDeque<(Time, String)>,
+    pub releases: VecDeque<(Time, String)>,
+    pub losses: VecDeque<(Time, String)>,
     /// Each holds until the next.
     pub samples: Vec<(Time, Sample)>,
     pub bars: BTreeMap<ExecutorId, Bar>,
@@ -117,9 +155,28 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    pub(crate) fn tell(&mut self, at: Time, text: String) {
-        self.decisions.drain(..(self.decisions.len() + 1).saturating_sub(DECISIONS));
-        self.decisions.push_back((at, text));
+    pub(crate) fn tell(&mut self, at: Time, kind: DecisionKind, text: String) {
+        let told = match kind {
+            DecisionKind::Routine => &mut self.decisions,
+            DecisionKind::Release => &mut self.releases,
+            DecisionKind::Loss => &mut self.losses,
+        };
+        told.drain(..(told.len() + 1).saturating_sub(DECISIONS));
+        told.push_back((at, text));
+    }
+
+    /// Those of all kinds, oldest first.
+    pub fn all_decisions(&self) -> Vec<(Time, DecisionKind, &str)> {
+        let mut all = Vec::new();
+        for (kind, told) in [
+            (DecisionKind::Routine, &self.decisions),
+            (DecisionKind::Release, &self.releases),
+            (DecisionKind::Loss, &self.losses),
+        ] {
+            all.extend(told.iter().map(|(at, text)| (*at, kind, text.as_str())));
+        }
+        all.sort_by_key(|&(at, ..)| at);
+        all
     }
 
     /// Says whether anything has changed. `activity` is `None` for an executor that does not exist.

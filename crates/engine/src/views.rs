@@ -55,6 +55,7 @@ impl<'a> View<'a> {
         let status = ApplicationStatus {
             id,
             spark_id: who.spark_id.clone(),
+            attempt: who.attempt.clone(),
             name: who.name.clone(),
             user: who.user.clone(),
             tenant: who.tenant.clone(),

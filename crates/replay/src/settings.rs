@@ -25,13 +25,16 @@ impl Settings {
         const DYNAMIC: &str = "spark.dynamicAllocation.";
         let mut conf = recording.conf.clone();
         let is_allocation = |key: &str| key.starts_with(DYNAMIC) || key == "spark.executor.instances";
-        // Only executors are counted, so the driver is not charged.
+        // Only executors are counted, so neither the driver nor an ApplicationMaster is charged.
         let is_about_driver = |key: &str| {
             ["spark.submit.deployMode", "spark.kubernetes.submitInDriver", "spark.apportion.mode"]
                 .contains(&key)
         };
         conf.retain(|key, _| !(is_about_driver(key) || (self.spark_defaults && is_allocation(key))));
+        // The max is the replay's own.
+        conf.remove("spark.cores.max");
         let mut conf: SparkConf = conf.into_iter().collect();
+        conf.set("spark.yarn.unmanagedAM.enabled", "true");
         conf.set("spark.dynamicAllocation.enabled", "true");
         conf.set("spark.executor.cores", &recording.cores.max(1).to_string());
         // A static application never needed it, and a dynamic one had some other way that a log does not show.

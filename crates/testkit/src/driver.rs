@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use apportion_engine::model::*;
 use apportion_engine::output::{Grant, Release, ReleaseMode};
-use apportion_engine::reasons::{EndReason, Exit, Warning};
+use apportion_engine::reasons::{EndReason, Exit, Impasse, Warning};
 use apportion_engine::*;
 
 /// A job of one stage.
@@ -47,6 +47,7 @@ pub struct SimExecutor {
     migrating: bool,
     pub shuffles: BTreeSet<ShuffleId>,
     pub blocks: BTreeSet<(RddId, u32)>,
+    pub holds_state: bool,
     last_task: Option<TaskId>,
 }
 
@@ -89,6 +90,9 @@ pub struct Driver {
     /// As Spark does, it gives a task to the least busy executor.
     pub spreads: bool,
     pub admitted: bool,
+    /// No executor has memory for another's cached blocks.
+    pub caches_are_full: bool,
+    pub impasses: Vec<Impasse>,
 }
 
 impl Driver {
@@ -135,6 +139,11 @@ impl Driver {
         let block = Block { executor, rdd: RddId(rdd), partition: executor.0 };
         self.executors.get_mut(&executor).unwrap().blocks.insert((block.rdd, block.partition));
         self.events.push(Event::BlockCached { block, on_disk: false });
+    }
+
+    pub fn load_state(&mut self, executor: ExecutorId) {
+        self.executors.get_mut(&executor).unwrap().holds_state = true;
+        self.events.push(Event::HoldsState(executor, true));
     }
 
     pub fn register(&mut self, id: ExecutorId, profile: ProfileId) {
@@ -230,6 +239,8 @@ impl Driver {
                 let (shuffles, blocks) =
                     (std::mem::take(&mut from.shuffles), std::mem::take(&mut from.blocks));
                 self.events.extend(shuffles.iter().map(|&shuffle| Event::ShuffleReceived(peer, shuffle)));
+                let dropped = blocks.iter().map(|&(rdd, partition)| Block { executor: id, rdd, partition });
+                self.events.extend(dropped.map(Event::BlockDropped));
                 let moved = blocks.iter().map(|&(rdd, partition)| Block { executor: peer, rdd, partition });
                 self.events.extend(moved.map(|block| Event::BlockCached { block, on_disk: false }));
                 let to = self.executors.get_mut(&peer).unwrap();
@@ -252,8 +263,12 @@ impl Driver {
             self.tasks_on(id) == 0
                 && self.executors.get(&id).is_none_or(|e| e.last_task < Some(release.next_task))
         };
-        let (accepted, declined): (Vec<_>, _) =
-            release.executors.iter().partition(|&&id| release.mode != ReleaseMode::IfIdle || idle(id));
+        let accepts = |id| match release.mode {
+            ReleaseMode::IfIdle => idle(id),
+            ReleaseMode::Migrate => !(release.keeps_cache && self.caches_are_full),
+            _ => true,
+        };
+        let (accepted, declined): (Vec<_>, _) = release.executors.iter().partition(|&&id| accepts(id));
         self.grant.starting.retain(|id| !accepted.contains(id));
         self.decided.extend(&accepted);
         for id in &accepted {
@@ -291,7 +306,12 @@ impl Driver {
             executors: self
                 .executors
                 .iter()
-                .map(|(&id, e)| ExecutorState { id, profile: e.profile, status: e.status })
+                .map(|(&id, e)| ExecutorState {
+                    id,
+                    profile: e.profile,
+                    status: e.status,
+                    holds_state: e.holds_state,
+                })
                 .collect(),
             stages: self.jobs.values().map(state).collect(),
             running: self.running.values().map(|&(task, _)| task).collect(),

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use apportion_engine::ContainerId;
 use apportion_engine::reasons::{ContainerEvent, Exit, ExitCause};
 use bollard::models::{ContainerSummaryStateEnum as State, EventMessage};
-use bollard::query_parameters::{EventsOptions, LogsOptions};
+use bollard::query_parameters::EventsOptions;
 use futures_util::{StreamExt, future, stream};
 
 use super::DockerAdapter;
@@ -16,7 +16,7 @@ use crate::cluster::{AdapterError, Watch};
 /// Events are asked for from this long before the listing, in case the engine's clock is behind.
 const OVERLAP: Duration = Duration::from_secs(5);
 const INQUESTS_AT_ONCE: usize = 16;
-const LOG_LINES: &str = "100";
+const LOG_LINES: u32 = 100;
 
 /// What has been done to a container that is still running.
 #[derive(Clone, Copy, PartialEq)]
@@ -112,19 +112,7 @@ async fn inquest(adapter: DockerAdapter, id: ContainerId, code: Option<i32>, blo
         Some(code @ KILLED) if blow == Some(Blow::OutOfMemory) || state.oom_killed == Some(true) => {
             exit::over_memory_limit(code)
         }
-        Some(code) => {
-            let options =
-                LogsOptions { stdout: true, stderr: true, tail: LOG_LINES.to_owned(), ..Default::default() };
-            let lines =
-                adapter.engine.logs(&name, Some(options)).take_while(|line| future::ready(line.is_ok()));
-            exit::by_status(
-                code,
-                &lines
-                    .map(|line| line.map(|line| line.to_string()).unwrap_or_default())
-                    .collect::<String>()
-                    .await,
-            )
-        }
+        Some(code) => exit::by_status(code, &adapter.tail(&name, LOG_LINES).await.unwrap_or_default()),
         None => Exit::new(ExitCause::Vanished, "the executor's container has been removed"),
     };
     // If this fails, the next listing finds it again.

@@ -3,7 +3,7 @@
 mod container;
 mod events;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 
 use anyhow::Context;
 use apportion_engine::reasons::LaunchError;
@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use bollard::errors::Error;
 use bollard::models::{ContainerStateStatusEnum as State, ContainerSummary};
 use bollard::query_parameters::{
-    AttachContainerOptions, CreateContainerOptions, CreateImageOptions, ListContainersOptions,
+    AttachContainerOptions, CreateContainerOptions, CreateImageOptions, ListContainersOptions, LogsOptions,
     RemoveContainerOptions, StopContainerOptions,
 };
 use futures_util::TryStreamExt;
@@ -118,6 +118,17 @@ impl DockerAdapter {
         }
     }
 
+    async fn tail(&self, name: &str, lines: u32) -> Result<String, Error> {
+        let options =
+            LogsOptions { stdout: true, stderr: true, tail: lines.to_string(), ..Default::default() };
+        let (mut output, mut tail) = (self.engine.logs(name, Some(options)), VecDeque::new());
+        while let Some(line) = output.try_next().await? {
+            tail.extend(line.into_bytes());
+            tail.drain(..tail.len().saturating_sub(super::LOG_BYTES));
+        }
+        Ok(String::from_utf8_lossy(tail.make_contiguous()).into_owned())
+    }
+
     fn filters(&self, app: Option<AppId>) -> HashMap<String, Vec<String>> {
         HashMap::from([("label".to_owned(), self.names.selectors(app))])
     }
@@ -173,6 +184,13 @@ impl Adapter for DockerAdapter {
 
     async fn watch(&self) -> Result<Watch, AdapterError> {
         events::watch(self.clone()).await
+    }
+
+    async fn log(&self, container: ContainerId) -> anyhow::Result<Option<String>> {
+        match self.tail(&self.names.of(container), super::LOG_LINES).await {
+            Err(error) if is_absent(&error) => Ok(None),
+            tail => Ok(Some(tail?)),
+        }
     }
 
     async fn clean_up(&self, app: AppId) -> Result<(), AdapterError> {

@@ -13,7 +13,7 @@ use api::{Server, has_code, refusal};
 use apportion_engine::{AppId, ContainerId};
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::{Pod, Secret};
-use kube::api::{AttachParams, DeleteParams, PostParams};
+use kube::api::{AttachParams, DeleteParams, LogParams, PostParams};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::OnceCell;
 
@@ -202,6 +202,22 @@ impl Adapter for KubernetesAdapter {
 
     async fn watch(&self) -> Result<Watch, AdapterError> {
         watch::all_namespaces(self).await
+    }
+
+    async fn log(&self, container: ContainerId) -> anyhow::Result<Option<String>> {
+        let tail = LogParams {
+            container: Some(pod::executor_name(&self.settings).to_owned()),
+            tail_lines: Some(super::LOG_LINES.into()),
+            limit_bytes: Some(super::LOG_BYTES as i64),
+            ..LogParams::default()
+        };
+        for namespace in self.namespaces_of(container.app) {
+            match self.server.api::<Pod>(&namespace).await.logs(&self.names.of(container), &tail).await {
+                Err(error) if has_code(&error, 404) => {}
+                log => return Ok(Some(log?)),
+            }
+        }
+        Ok(None)
     }
 
     async fn clean_up(&self, app: AppId) -> Result<(), AdapterError> {

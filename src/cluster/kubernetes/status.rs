@@ -47,6 +47,14 @@ fn disruption(pod: &Pod) -> Option<String> {
         .or_else(|| pod.metadata.deletion_timestamp.as_ref().map(|_| "it was deleted".to_owned()))
 }
 
+/// The kubelet's words, if it evicts the pod for what the pod itself has used. It names a container that has used more
+/// than it requested, but never one that has run the node out of inodes or process ids.
+fn own_eviction(pod: &Pod) -> Option<&str> {
+    let status = pod.status.as_ref().filter(|status| status.reason.as_deref() == Some("Evicted"))?;
+    let blames = ["exceed", "was using", "low on resource: inodes", "low on resource: pids"];
+    status.message.as_deref().filter(|message| blames.iter().any(|words| message.contains(words)))
+}
+
 fn has_ended(pod: &Pod) -> bool {
     matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
 }
@@ -63,7 +71,7 @@ pub fn notice(pod: &Pod) -> ContainerEvent {
         waiting.filter(|why| why.reason.as_deref().is_some_and(|reason| !ROUTINE_WAITS.contains(&reason)));
     if has_ended(pod) {
         ContainerEvent::Exited(exit(pod))
-    } else if let Some(why) = disruption(pod) {
+    } else if let Some(why) = disruption(pod).filter(|_| own_eviction(pod).is_none()) {
         ContainerEvent::Terminating(why)
     } else if let Some(why) = condition(pod, "PodScheduled", "False") {
         ContainerEvent::Unschedulable(words(&why.reason, &why.message))
@@ -77,6 +85,10 @@ pub fn notice(pod: &Pod) -> ContainerEvent {
 /// For a pod that has ended, or has been removed.
 pub fn exit(pod: &Pod) -> Exit {
     let ended = executor_state(pod).and_then(|state| state.terminated.as_ref());
+    if let Some(why) = own_eviction(pod) {
+        let message = format!("Kubernetes evicted the executor's pod for what it used: {why}");
+        return Exit { code: ended.map(|ended| ended.exit_code), ..Exit::new(ExitCause::Failed, message) };
+    }
     match (ended, disruption(pod)) {
         (Some(ended), _) if ended.reason.as_deref() == Some("OOMKilled") && ended.exit_code != 0 => {
             exit::over_memory_limit(ended.exit_code)
@@ -90,6 +102,30 @@ pub fn exit(pod: &Pod) -> Exit {
         (Some(ended), _) => exit::by_status(ended.exit_code, ended.message.as_deref().unwrap_or_default()),
         (None, _) => {
             Exit::new(ExitCause::Vanished, "the executor's pod ended before its container had started")
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// The messages are the kubelet's.
+    #[test]
+    fn an_eviction_counts_as_a_failure_only_if_it_is_for_the_pods_own_use() {
+        let low = "The node was low on resource: ephemeral-storage. Threshold quantity: 10Gi, available: 9Gi. ";
+        for (message, cause) in [
+            ("Pod ephemeral local storage usage exceeds the total limit of containers 1Gi. ", ExitCause::Failed),
+            ("Usage of EmptyDir volume \"scratch\" exceeds the limit \"1Gi\". ", ExitCause::Failed),
+            (&format!("{low}Container executor was using 90Gi, request is 0. "), ExitCause::Failed),
+            (low, ExitCause::Evicted),
+            ("The node had condition: [DiskPressure]. ", ExitCause::Evicted),
+        ] {
+            let status = json!({ "phase": "Failed", "reason": "Evicted", "message": message });
+            let pod = serde_json::from_value(json!({ "status": status })).unwrap();
+            assert_eq!(exit(&pod).cause, cause, "{message}");
         }
     }
 }

@@ -204,6 +204,14 @@ impl Adapter for ProcessAdapter {
         Ok(Watch { notices, containers: self.running().keys().copied().collect() })
     }
 
+    async fn log(&self, container: ContainerId) -> anyhow::Result<Option<String>> {
+        let log = self.folders.of(container).log();
+        match spawn_blocking(move || ending::tail(&log, super::LOG_BYTES as u64)).await? {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            tail => Ok(Some(tail?)),
+        }
+    }
+
     async fn clean_up(&self, app: AppId) -> Result<(), AdapterError> {
         let folders = self.folders.clone();
         spawn_blocking(move || folders.mark_ended(app)).await.map_err(unknown)?.map_err(unknown)

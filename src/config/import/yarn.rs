@@ -8,6 +8,9 @@ use apportion_engine::{Amounts, units};
 use super::{Import, Queue};
 
 const PREFIX: &str = "yarn.scheduler.capacity.";
+/// YARN rounds every container up to a multiple of it. The default is in MiB too.
+const MINIMUM_ALLOCATION: &str = "yarn.scheduler.minimum-allocation-mb";
+const DEFAULT_MINIMUM_ALLOCATION: u64 = 1024;
 const DEEPEST: usize = 32;
 
 /// What is read is taken out of `properties`, so the rest is what has no counterpart.
@@ -27,12 +30,13 @@ pub fn import(text: &str, total: Option<&Amounts>) -> Result<Import> {
     let property = |node: roxmltree::Node| {
         let field =
             |name| Some(node.children().find(|child| child.has_tag_name(name))?.text()?.trim().to_owned());
-        Some((
-            field("name")?.strip_prefix(PREFIX)?.to_owned(),
-            field("value").filter(|value| !value.is_empty())?,
-        ))
+        Some((field("name")?, field("value").filter(|value| !value.is_empty())?))
     };
-    let properties: BTreeMap<_, _> = document.descendants().filter_map(property).collect();
+    let all: BTreeMap<_, _> = document.descendants().filter_map(property).collect();
+    let properties: BTreeMap<_, _> = all
+        .iter()
+        .filter_map(|(key, value)| Some((key.strip_prefix(PREFIX)?.to_owned(), value.clone())))
+        .collect();
     ensure!(properties.contains_key("root.queues"), "it has no {PREFIX}root.queues");
 
     let mut reader = Reader { properties, import: Import::default() };
@@ -40,6 +44,21 @@ pub fn import(text: &str, total: Option<&Amounts>) -> Result<Import> {
     reader.read_queue(Queue::default(), &total, &total)?;
     reader.read_mappings();
     let Reader { properties, mut import } = reader;
+    let step = match all.get(MINIMUM_ALLOCATION) {
+        Some(mib) => {
+            mib.parse().ok().with_context(|| format!("{MINIMUM_ALLOCATION} is {mib:?}, and not a number"))?
+        }
+        None => {
+            import.left_behind.push(format!(
+                "{MINIMUM_ALLOCATION}, which is not in this file. memory_step has its default: change it if \
+                 yarn-site.xml has another value"
+            ));
+            DEFAULT_MINIMUM_ALLOCATION
+        }
+    };
+    if let Some(root) = import.queues.first_mut().filter(|_| step > 0) {
+        root.settings.insert("memory_step", format!("\"{}\"", units::Mib(step)));
+    }
     import.left_behind.extend(properties.iter().map(|(key, value)| format!("{PREFIX}{key} = {value}")));
     Ok(import)
 }

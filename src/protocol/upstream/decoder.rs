@@ -9,12 +9,12 @@ use prost::Message;
 
 use crate::protocol::Report;
 
-use super::Malformed;
 use super::limits::{self, SnapshotCounts};
 use super::values::{
     attempt, blocks, executor_ids, executor_state, host, job, outcome, profile, release_mode, stage,
     stage_state, task,
 };
+use super::{Malformed, short};
 
 /// Other streams are heard between two parts of a batch.
 const EVENTS_AT_ONCE: usize = 4096;
@@ -65,7 +65,8 @@ impl Decoder {
                 }
             }
             Up::GrantApplied(applied) => Report::GrantApplied(applied.generation),
-            Up::Goodbye(_) => Report::Goodbye,
+            Up::Goodbye(goodbye) if goodbye.failure.is_empty() => Report::Goodbye { failure: None },
+            Up::Goodbye(goodbye) => Report::Goodbye { failure: Some(short(&goodbye.failure)) },
         };
         Ok(Decoded::Reports(vec![report]))
     }
@@ -82,6 +83,8 @@ impl Decoder {
         self.hosts.extend(chunk.executors.iter().filter_map(host));
         let whole = &mut self.snapshot;
         whole.next_task = TaskId(chunk.next_task);
+        whole.requested_executors = chunk.executors_requested;
+        whole.one_task_each = chunk.one_task_each;
         whole.executors.extend(chunk.executors.iter().map(executor_state));
         for state in chunk.stages {
             whole.stages.push(stage_state(state)?);
@@ -181,6 +184,9 @@ fn events(batch: proto::Events) -> Result<Vec<Report>, Malformed> {
                 );
             }
             Kind::ShuffleCleaned(id) => events.push(Event::ShuffleCleaned(ShuffleId(id))),
+            Kind::StateLoaded(id) => events.push(Event::HoldsState(ExecutorId(id), true)),
+            Kind::StateUnloaded(id) => events.push(Event::HoldsState(ExecutorId(id), false)),
+            Kind::ExecutorsRequested(count) => events.push(Event::ExecutorsRequested(count)),
             Kind::ProfileAdded(added) => reports.push(profile(added)),
         }
     }

@@ -50,6 +50,7 @@ pub fn hello(hello: proto::Hello) -> Result<(Registration, Arrival, proto::Execu
         token: String::new(),
         namespace: None,
         runtime: None,
+        memory_step_mib: 0,
         queued: hello.queue,
         resume_key: resume_key(&hello.resume_token, &hello.attempt_id),
         warm_pools: Vec::new(),

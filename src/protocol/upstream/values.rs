@@ -90,7 +90,12 @@ pub fn executor_state(executor: &proto::Executor) -> ExecutorState {
         (false, true) => Status::Draining,
         (false, false) => Status::Active,
     };
-    ExecutorState { id: ExecutorId(executor.id), profile: ProfileId(executor.profile), status }
+    ExecutorState {
+        id: ExecutorId(executor.id),
+        profile: ProfileId(executor.profile),
+        status,
+        holds_state: executor.holds_state,
+    }
 }
 
 pub fn blocks(held: &proto::Blocks) -> impl Iterator<Item = Block> {

@@ -1,6 +1,7 @@
 //! The dashboard: read-only pages, rendered here, which a small script fetches again and again.
 
 mod application;
+mod executor_log;
 mod overview;
 mod sign_in;
 
@@ -32,6 +33,7 @@ pub fn routes(roles: Roles, has_tls: bool) -> Router {
     Router::new()
         .route("/", get(overview::show))
         .route("/applications/{key}", get(application::show))
+        .route("/applications/{number}/executors/{executor}/log", get(executor_log::show))
         .route("/sign-in", post(sign_in::sign_in))
         .route("/sign-out", post(sign_in::sign_out))
         .route("/style.css", get(([(CONTENT_TYPE, "text/css")], include_str!("style.css"))))

@@ -13,7 +13,7 @@ use tonic::Status;
 
 use super::{Problem, Site};
 use crate::secret;
-use crate::server::auth::{TenantScope, page_key};
+use crate::server::auth::{Caller, TenantScope, page_key};
 use crate::server::leadership::Term;
 
 const COOKIE_START: &str = "apportion=";
@@ -21,6 +21,7 @@ const COOKIE_START: &str = "apportion=";
 pub struct Viewer {
     pub term: Arc<Term>,
     pub scope: TenantScope,
+    pub caller: Arc<Caller>,
     _query: OwnedSemaphorePermit,
 }
 
@@ -38,7 +39,7 @@ impl FromRequestParts<Site> for Viewer {
             (None, None) => Err(Status::unauthenticated("")),
             (header, _) => term.tokens.valid.admit(header),
         }?;
-        Ok(Self { scope: caller.scope(), _query: caller.budget.begin_query()?, term })
+        Ok(Self { scope: caller.scope(), _query: caller.budget.begin_query()?, term, caller })
     }
 }
 

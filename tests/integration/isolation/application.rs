@@ -227,7 +227,7 @@ impl Application {
     }
 
     pub fn say_goodbye(&self) {
-        self.state().outbox.push(Up::Goodbye(Goodbye {}));
+        self.state().outbox.push(Up::Goodbye(Goodbye::default()));
     }
 
     pub fn add_tasks(&self, tasks: u32) {

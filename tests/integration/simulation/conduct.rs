@@ -89,6 +89,7 @@ impl World {
                     id: ExecutorId(id),
                     profile: ProfileId::DEFAULT,
                     status: Status::Active,
+                    holds_state: false,
                 };
                 snapshot.executors.extend((9000..9010).map(invent));
                 self.note("invented executors");

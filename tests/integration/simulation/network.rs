@@ -56,7 +56,7 @@ impl World {
     }
 
     pub fn say_goodbye(&mut self, number: usize) {
-        self.report(number, Report::Goodbye);
+        self.report(number, Report::Goodbye { failure: None });
         // The agent keeps the stream open until the coordinator ends it, but a silent driver's says nothing.
         if self.is_silent(number) {
             self.applications[number].uplink = None;
@@ -112,7 +112,7 @@ impl World {
                 }
             }
             Message::Ended(reason) => self.turn_away(number, &reason),
-            Message::Welcome { .. } | Message::Admitted | Message::Warning(_) => {}
+            Message::Welcome(_) | Message::Admitted | Message::Warning(_) | Message::Impasse { .. } => {}
         }
     }
 }
@@ -156,7 +156,7 @@ async fn converse(sim: &Sim, number: usize, leader: Handle) -> Option<()> {
                 if world.applications[number].has_exited() {
                     return;
                 }
-                if matches!(*message, Message::Welcome { .. }) {
+                if matches!(*message, Message::Welcome(_)) {
                     world.welcome(number, reports.clone());
                 }
                 world.deliver(number, *message);

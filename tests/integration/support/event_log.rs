@@ -70,6 +70,31 @@ impl EventLog {
         runs.len() - runs.iter().collect::<BTreeSet<_>>().len()
     }
 
+    /// The cached blocks whose last copy has gone. It needs `spark.eventLog.logBlockUpdates.enabled`.
+    pub fn lost_blocks(&self) -> BTreeSet<&str> {
+        let (mut holders, mut lost) = (BTreeMap::<_, BTreeSet<_>>::new(), BTreeSet::new());
+        for event in &self.0 {
+            let update = &event["Block Updated Info"];
+            if let Some(block) = update["Block ID"].as_str().filter(|block| block.starts_with("rdd_")) {
+                let (holders, level) = (holders.entry(block).or_default(), &update["Storage Level"]);
+                let executor = update["Block Manager ID"]["Executor ID"].as_str();
+                if level["Use Memory"] == true || level["Use Disk"] == true {
+                    holders.insert(executor);
+                } else if holders.remove(&executor) && holders.is_empty() {
+                    lost.insert(block);
+                }
+            } else if event["Event"] == "SparkListenerExecutorRemoved" {
+                for (&block, holders) in &mut holders {
+                    if holders.remove(&event["Executor ID"].as_str()) && holders.is_empty() {
+                        lost.insert(block);
+                    }
+                }
+            }
+        }
+        assert!(!holders.is_empty(), "nothing was cached");
+        lost
+    }
+
     #[track_caller]
     pub fn assert_no_failed_task(&self) {
         assert_eq!(self.failed_tasks(), Vec::<&Value>::new());

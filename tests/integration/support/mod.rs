@@ -11,6 +11,7 @@ pub mod relay;
 pub mod release_race_proxy;
 pub mod service;
 pub mod spark;
+pub mod yarn;
 
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};

@@ -81,6 +81,7 @@ impl DriverService for Relay {
                                 mode: ReleaseMode::IfIdle.into(),
                                 executors: vec![task.executor],
                                 next_task,
+                                keeps_cache: false,
                             };
                             let _ = inject.send(Ok(Down::Release(release).into()));
                         }

@@ -151,12 +151,27 @@ impl Cluster {
         self.spawn(name, self.submit_command(name, settings).arg(jobs()).args(call.split(' ')))
     }
 
+    /// Runs a function of tests/jobs/real_work.py.
+    pub fn submit_real_work(&self, settings: &str, function: &str) -> Application {
+        let file = in_repository("tests/jobs/real_work.py");
+        self.spawn("job", self.submit_command("job", settings).arg(file).arg(function))
+    }
+
+    /// Compiles Java against this Spark, into a folder of the home. Returns that folder.
+    pub fn compile(&self, sources: &[PathBuf], folder: &str) -> String {
+        let classes = self.service.path(folder);
+        let mut javac = Command::new("javac");
+        javac.args(["-J-XX:TieredStopAtLevel=1", "-proc:none", "-cp"]).arg(self.spark.home.join("jars/*"));
+        run(javac.arg("-d").arg(&classes).args(sources));
+        classes.display().to_string()
+    }
+
     /// What attaches an application that is not started by `apportion submit`.
     pub fn plugin_settings(&self) -> String {
         run(self.spark.environment(&mut self.service.command(["spark-jar"])));
         let path = |name| self.service.path(name).display().to_string();
         format!(
-            "spark.plugins=org.apportion.spark.ApportionPlugin spark.driver.extraClassPath={} \
+            "spark.plugins.defaultList=org.apportion.spark.ApportionPlugin spark.driver.extraClassPath={} \
              spark.apportion.address={} spark.apportion.token.file={}",
             path("apportion-spark.jar"),
             self.service.address(),
@@ -166,12 +181,17 @@ impl Cluster {
 
     /// The same as `submit`, but through Spark's own command.
     pub fn submit_to_stock_spark(&self, name: &str, settings: &str, call: &str) -> Application {
+        self.spawn(name, self.stock_command(name, settings).arg(jobs()).args(call.split(' ')))
+    }
+
+    /// spark-submit, up to the application's file.
+    pub fn stock_command(&self, name: &str, settings: &str) -> Command {
         let mut command = Command::new(self.spark.home.join("bin/spark-submit"));
         self.spark
             .environment(&mut command)
             .args(self.options(name, settings))
             .current_dir(self.service.home());
-        self.spawn(name, command.arg(jobs()).args(call.split(' ')))
+        command
     }
 
     pub fn spawn(&self, name: &str, command: &mut Command) -> Application {
@@ -234,6 +254,10 @@ impl Application {
 
     pub fn succeed(&mut self) -> EventLog {
         assert!(self.wait().success(), "{}", self.tail());
+        self.event_log()
+    }
+
+    pub fn event_log(&self) -> EventLog {
         EventLog::read(&self.events)
     }
 }

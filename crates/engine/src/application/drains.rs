@@ -1,5 +1,6 @@
 //! What is next for each cordoned executor: once its tasks have ended, its data is migrated, and only then does it go.
 
+use super::data::Data;
 use super::plan::Plan;
 use super::release::{Input, Release, State};
 use crate::ids::ExecutorId;
@@ -9,12 +10,29 @@ use crate::time::{Millis, Time};
 /// How long the tasks of an executor that is about to be lost may keep its blocks from moving.
 const LAST_TASKS: Millis = Millis::from_secs(5);
 
+fn movable(plan: &Plan, release: &Release, executor: &Executor) -> Data {
+    if release.has_migrated() {
+        Data::default()
+    } else {
+        Data::movable_from(plan, executor, plan.active() > 0)
+    }
+}
+
 fn can_migrate(plan: &Plan, release: &Release, executor: &Executor) -> bool {
-    let has_peer = plan.active() > 0;
-    let moves_shuffle = plan.migration.shuffle && (has_peer || plan.migration.fallback_storage);
-    let moves_cache = plan.migration.cache && has_peer;
-    !release.has_migrated()
-        && ((moves_shuffle && executor.shuffles().len() > 0) || (moves_cache && executor.has_cache()))
+    Data::held_by(executor).overlaps(movable(plan, release, executor))
+}
+
+fn at_stake(plan: &Plan, release: &Release, executor: &Executor) -> Data {
+    let at_stake = Data::at_stake(plan, executor, release.cause);
+    if !release.has_migrated() {
+        return at_stake;
+    }
+    // Its migration has run out of time, and it can take no task again. If it holds the only capacity that the
+    // application's tasks could get, its data would be waited for for ever.
+    let needed = Data::needed_of(plan.model, executor);
+    let is_in_the_way =
+        plan.model.demand.has_pending() && plan.profiles().all(|profile| plan.supply.granted(profile) == 0);
+    if is_in_the_way { Data { shuffle: false, ..needed } } else { Data { cache: at_stake.cache, ..needed } }
 }
 
 /// The cordoned executors that are about to be lost and must migrate now, and when the next one must. They wait
@@ -38,9 +56,15 @@ pub fn evacuations(plan: &Plan) -> (Vec<ExecutorId>, Time) {
     (due, next)
 }
 
+/// When an executor that is leaving may next offer its data to the peers that refused it.
+pub fn next_offer(plan: &Plan) -> Time {
+    let times = plan.releases.iter().filter_map(|(id, _)| Some(plan.model.executors.get(id)?.refused_until));
+    times.filter(|&until| until > plan.now).min().unwrap_or(Time::NEVER)
+}
+
 /// The inputs that take the drains further, in the order in which the driver must hear of them.
 pub fn next_steps(plan: &Plan) -> Vec<(ExecutorId, Input)> {
-    let (model, needed) = (plan.model, plan.model.jobs.needed_shuffles());
+    let model = plan.model;
     let is_terminating =
         |id| plan.supply.managed().is_some_and(|managed| managed.terminating().contains_key(&id));
     let [mut unstuck, mut stuck, mut migrate, mut dismiss] = [const { Vec::new() }; 4];
@@ -49,19 +73,22 @@ pub fn next_steps(plan: &Plan) -> Vec<(ExecutorId, Input)> {
         if !matches!(release.state(), State::Cordoned | State::Blocked) || release.is_being_dismissed() {
             continue;
         }
-        let (holds_needed, can_migrate) =
-            (model.holds_needed(executor, needed), can_migrate(plan, release, executor));
-        let is_stuck = holds_needed && !can_migrate && !release.has_migrated() && !is_terminating(id);
+        let at_stake = at_stake(plan, release, executor);
+        let can_stay = !release.has_migrated() && !is_terminating(id);
+        let is_stuck = can_stay && !at_stake.is_within(movable(plan, release, executor));
         match release.state() {
             State::Cordoned if is_stuck => stuck.push((id, Input::Stuck)),
             State::Blocked if !is_stuck => unstuck.push((id, Input::Unstuck)),
             _ => {}
         }
-        if executor.running == 0 && can_migrate {
+        if is_stuck || executor.running > 0 {
+            continue;
+        }
+        if can_migrate(plan, release, executor) {
             if !release.may_get_tasks() {
-                migrate.push((id, Input::Migrate));
+                migrate.push((id, Input::Migrate { keeps_cache: can_stay && at_stake.cache }));
             }
-        } else if executor.running == 0 && !holds_needed {
+        } else if at_stake.is_empty() {
             dismiss.push((id, Input::Dismiss));
         }
     }

@@ -41,6 +41,9 @@ fn wait_of(plan: &Plan, quota: &QuotaTree, leaf: QueueId, profile: ProfileId) ->
     {
         return Some(Wait::Blocked(reason.message.clone()));
     }
+    if let Some(unfilled) = plan.supply.long_unfilled(plan.now, profile) {
+        return Some(Wait::Unfilled(unfilled));
+    }
     let pending = plan.pools.get(profile)?.pending;
     if pending > 0 {
         return Some(Wait::Pending(pending));
@@ -127,7 +130,7 @@ fn uncharged_at(plan: &Plan) -> Time {
 /// When the executor goes if nothing changes, unless it is kept for a count.
 fn timeout(plan: &Plan, executor: &Executor) -> Time {
     let model = plan.model;
-    if model.holds_needed(executor, model.jobs.needed_shuffles()) && !model.settings.decommission {
+    if model.holds_needed(executor) && !model.settings.decommission {
         return Time::NEVER;
     }
     let timeout = plan.policy.timeout_of(executor, model, plan.migration.shuffle);
@@ -148,6 +151,9 @@ fn kept_for_contents(plan: &Plan, executor: &Executor) -> RetentionReason {
     }
     if model.holds_checkpoint(executor) {
         return RetentionReason::Checkpoint;
+    }
+    if executor.holds_state {
+        return RetentionReason::StreamingState;
     }
     let cache = executor.cached_rdds().next().map(RetentionReason::Cache);
     let shuffle = executor.shuffles().next().map(RetentionReason::Shuffle);

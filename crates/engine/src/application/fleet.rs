@@ -3,6 +3,8 @@
 
 use std::collections::BTreeSet;
 
+use foldhash::HashSet;
+
 use super::release::{Input, State};
 use super::releases::{Mirrors, Releases};
 use super::victims;
@@ -94,6 +96,12 @@ impl Fleet {
             let others = self.releases.iter().filter(|(id, _)| !leaving.contains(id));
             listed.extend(others.map(|(id, _)| (id, Status::Active)));
         }
+        if self.supply.is_enforced() {
+            let still_there: HashSet<_> = snapshot.executors.iter().map(|state| state.id).collect();
+            for (id, _) in self.model.executors.iter().filter(|(id, _)| !still_there.contains(id)) {
+                self.releases.note_loss(cx, &self.model, id, true);
+            }
+        }
         self.model.replace(cx.now, snapshot);
         self.supply.resync(cx, &self.model, is_recovered);
         for id in self.releases.ids_where(|_| true) {
@@ -112,6 +120,13 @@ impl Fleet {
                 None => Input::Listed(listed),
             };
             self.advance_release(cx, id, input);
+        }
+    }
+
+    /// Call it before the executor is taken out of the model.
+    pub fn note_loss(&self, cx: &mut Context, id: ExecutorId, is_by_driver: bool) {
+        if self.supply.is_enforced() {
+            self.releases.note_loss(cx, &self.model, id, is_by_driver);
         }
     }
 
@@ -221,6 +236,15 @@ impl Fleet {
 
     pub fn cancel_blocked_releases(&mut self, cx: &mut Context) {
         for id in self.releases.ids_where(|release| release.cause != Some(ReleaseCause::Overshoot)) {
+            self.advance_release(cx, id, Input::Cancel);
+        }
+    }
+
+    /// The driver has lifted the cordon of an executor whose data cannot move, and nobody may kill for its capacity.
+    /// Whoever was to get that must look elsewhere.
+    pub fn keep_blocked(&mut self, cx: &mut Context, id: ExecutorId) {
+        let must_go = |cause| matches!(cause, Some(ReleaseCause::Overshoot | ReleaseCause::HostDrained));
+        if self.releases.get(id).is_some_and(|release| !must_go(release.cause)) {
             self.advance_release(cx, id, Input::Cancel);
         }
     }

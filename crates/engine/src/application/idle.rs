@@ -2,11 +2,13 @@
 //!
 //! Whatever the policy, this is where one that holds needed data is migrated first, or stays.
 
+use super::data::Data;
 use super::plan::Plan;
 use crate::conf::Migration;
 use crate::ids::{ExecutorId, ProfileId};
 use crate::model::Executor;
 use crate::policy;
+use crate::reasons::ReleaseCause;
 use crate::time::{Millis, Time};
 
 /// The rest wait for the next tick.
@@ -23,11 +25,14 @@ pub struct IdleReleases {
 /// Which of the `overdue` executors leave, and how. They are in the policy's order.
 pub fn select(plan: &Plan, overdue: Vec<ExecutorId>, keeps_needed_data: bool) -> IdleReleases {
     let (model, migration) = (plan.model, migration(plan));
-    let (needed, moves_needed) = (model.jobs.needed_shuffles(), model.settings.decommission);
     let executor = |id| model.executors.get(id);
     let loses_nothing = |executor: &Executor| {
-        ((moves_needed && migration.shuffle) || !executor.shuffles().any(|shuffle| needed.contains(&shuffle)))
-            && ((moves_needed && migration.cache) || !model.holds_checkpoint(executor))
+        let movable = if model.settings.decommission {
+            Data::movable_from(plan, executor, true)
+        } else {
+            Data::default()
+        };
+        Data::needed_of(model, executor).is_within(movable)
     };
     let may_leave =
         overdue.into_iter().filter(|&id| !keeps_needed_data || executor(id).is_some_and(loses_nothing));
@@ -62,6 +67,16 @@ pub fn select(plan: &Plan, overdue: Vec<ExecutorId>, keeps_needed_data: bool) ->
     IdleReleases { to_drain, to_dismiss, retry_at }
 }
 
+/// Splits executors that the policy no longer needs by why that is. Only Spark's own always waits for the timeout.
+pub fn by_cause(plan: &Plan, executors: Vec<ExecutorId>) -> [(ReleaseCause, Vec<ExecutorId>); 2] {
+    let has_timed_out = |executor: &Executor| {
+        executor.running == 0 && plan.now >= executor.idle_since + plan.model.settings.idle_timeout
+    };
+    let (idle, unneeded) =
+        executors.into_iter().partition(|&id| plan.model.executors.get(id).is_some_and(has_timed_out));
+    [(ReleaseCause::Idle, idle), (ReleaseCause::Unneeded, unneeded)]
+}
+
 /// Under Spark's rule, idle executors migrate their data only if the user asked for that.
 pub fn migration(plan: &Plan) -> Migration {
     if plan.model.settings.decommission || plan.policy.gathers_data() {
@@ -73,12 +88,11 @@ pub fn migration(plan: &Plan) -> Migration {
 
 /// Until when the executor's data is worth an executor to hold it.
 pub fn keep_until(plan: &Plan, executor: &Executor) -> Time {
-    let needed = plan.model.jobs.needed_shuffles();
     if plan.model.holds_checkpoint(executor) {
         Time::NEVER
     } else if plan.migration.fallback_storage || executor.shuffles().len() == 0 {
         Time::default()
-    } else if executor.shuffles().any(|shuffle| needed.contains(&shuffle)) {
+    } else if plan.model.holds_needed_shuffle(executor) {
         Time::NEVER
     } else {
         executor.idle_since + plan.policy.shuffle_timeout(plan.model)

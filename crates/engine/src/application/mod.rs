@@ -1,6 +1,7 @@
 //! One application. It passes each input to the part that owns the state, and holds next to none itself.
 
 mod connection;
+mod data;
 mod drains;
 mod eviction;
 mod explain;
@@ -14,6 +15,7 @@ mod recorder;
 mod release;
 mod releases;
 mod rules;
+mod starvation;
 mod victims;
 mod what_if;
 
@@ -28,6 +30,7 @@ use pools::{Pool, Pools};
 use recorder::TimelineRecorder;
 use release::Input;
 use rules::Rules;
+use starvation::{Remedy, Starvation};
 use victims::Victim;
 
 use crate::by_profile::ByProfile;
@@ -52,7 +55,7 @@ use crate::supply::{Admission, ContainerOutcome, Driver, DriverView, Managed, Su
 use crate::tenants::Tenant;
 use crate::terms::{self, Terms};
 use crate::time::{Millis, Time};
-use crate::timeline::Timeline;
+use crate::timeline::{Timeline, TimelineEvent};
 
 /// A tick visits every executor. With more than this, ticks come less often than each 100 ms.
 const RESTS_ABOVE: usize = 20_000;
@@ -71,6 +74,7 @@ pub struct Application {
     pools: Pools,
     recorder: TimelineRecorder,
     hold: Option<Wait>,
+    starvation: Starvation,
     wake_at: Time,
     rests_until: Time,
     footprint: Footprint,
@@ -121,6 +125,7 @@ impl Application {
             pools,
             recorder: TimelineRecorder::default(),
             hold: None,
+            starvation: Starvation::default(),
             wake_at: Time::NEVER,
             rests_until: Time::default(),
             footprint: Footprint::default(),
@@ -205,13 +210,28 @@ impl Application {
                     self.take_in(cx.now, event);
                     self.fleet.follow_release(cx, id);
                 }
+                Event::ExecutorsRequested(count) => self.request_executors(cx.now, count),
                 Event::ExecutorRemoved(id) => {
+                    self.fleet.note_loss(cx, id, true);
                     self.fleet.supply_mut().stop(cx, id);
                     self.take_in(cx.now, event);
                     self.fleet.follow_release(cx, id);
                 }
                 _ => self.take_in(cx.now, event),
             }
+        }
+    }
+
+    fn request_executors(&mut self, now: Time, count: u32) {
+        self.rules.request_executors(count);
+        self.apply_rules(now);
+    }
+
+    fn apply_rules(&mut self, now: Time) {
+        let settings = self.rules.settings();
+        if settings != self.model().settings {
+            self.fleet.model_mut().settings = settings;
+            self.policy.wake(now);
         }
     }
 
@@ -228,6 +248,9 @@ impl Application {
 
     pub fn handle_snapshot(&mut self, cx: &mut Context, mut snapshot: Snapshot, may_keep: bool) {
         snapshot.executors.retain(|state| self.register(cx, state.id, state.profile));
+        if let Some(count) = snapshot.requested_executors {
+            self.request_executors(cx.now, count);
+        }
         let reconnected = (!self.connection.is_connected()).then_some(may_keep);
         self.fleet.replace(cx, snapshot, self.connection.is_recovered(), reconnected);
         self.policy.resync(cx.now, self.fleet.model());
@@ -262,20 +285,21 @@ impl Application {
         if !self.fleet.model().settings.dynamic || self.fleet.model().profiles.contains_key(&profile) {
             return;
         }
-        let spec =
-            Profile::resolve(&self.registration.conf, request).map_err(Refusal::from).and_then(|spec| {
-                match self.pools.get(profile) {
-                    // What it had before a restart stands, whatever the caps have become.
-                    Some(pool) if pool.shape == spec.shape => {}
-                    Some(_) => return Err(Refusal::ProfileChanged),
-                    None if self.fleet.supply().is_enforced() => {
-                        let driver = self.driver.as_deref().map(Driver::shape);
-                        terms::check_fits(cx.quota, self.leaf, &spec.shape, driver)?;
-                    }
-                    None => {}
+        let spec = terms::profile(&self.registration, request).and_then(|spec| {
+            match self.pools.get(profile) {
+                // What it had before a restart stands, whatever the caps have become.
+                Some(pool) if pool.shape == spec.shape || self.supply().managed().is_none() => {
+                    return Ok(Profile { shape: pool.shape.clone(), ..spec });
                 }
-                Ok(spec)
-            });
+                Some(_) => return Err(Refusal::ProfileChanged),
+                None if self.fleet.supply().is_enforced() => {
+                    let driver = self.driver.as_deref().map(Driver::shape);
+                    terms::check_fits(cx.quota, self.leaf, &self.registration, &spec.shape, driver)?;
+                }
+                None => {}
+            }
+            Ok(spec)
+        });
         match spec {
             Ok(spec) => {
                 self.pools.add(profile, &spec.shape, cx.quota.dimensions());
@@ -293,13 +317,19 @@ impl Application {
         may_keep: bool,
     ) {
         accepted.iter().for_each(|&id| self.fleet.advance_release(cx, id, Input::Accepted(mode)));
-        declined.iter().for_each(|&id| self.fleet.advance_release(cx, id, Input::Declined { may_keep }));
+        if mode == ReleaseMode::Resume && may_keep {
+            accepted.iter().for_each(|&id| self.fleet.keep_blocked(cx, id));
+        }
+        let refusal =
+            if mode == ReleaseMode::Migrate { Input::CopyRefused } else { Input::Declined { may_keep } };
+        declined.iter().for_each(|&id| self.fleet.advance_release(cx, id, refusal));
         self.policy.wake(cx.now);
     }
 
     pub fn handle_grant_applied(&mut self, cx: &Context, generation: u64) {
         let (supply, model) = self.fleet.supply_and_model();
-        supply.handle_grant_applied(cx, model, generation.min(self.mailbox.generation()));
+        let starts_end = cx.now + self.rules.settle_time;
+        supply.handle_grant_applied(model, generation.min(self.mailbox.generation()), starts_end);
     }
 
     /// Has its containers take in what the cluster manager says of them.
@@ -311,11 +341,14 @@ impl Application {
         let (supply, model) = self.fleet.supply_and_model();
         let driver = DriverView { model, is_connected: self.connection.is_connected() };
         let Some(managed) = supply.managed_mut() else { return };
-        let ContainerOutcome { lost, end } = news(managed, cx, driver);
+        let ContainerOutcome { lost, exited_cleanly, end } = news(managed, cx, driver);
         if !lost.is_empty() || !managed.terminating().is_empty() {
             self.policy.wake(cx.now);
         }
         for id in lost {
+            if !exited_cleanly {
+                self.fleet.note_loss(cx, id, false);
+            }
             self.fleet.lose(cx, id);
         }
         if let Some(reason) = end {
@@ -438,7 +471,11 @@ impl Application {
             self.policy.tick(cx.now, self.fleet.model(), self.rules.migration.shuffle, others_wait);
         if !self.fleet.supply().is_enforced() {
             let releasable = what_if::releasable(&self.plan(cx.now), overdue);
-            return what_if::release(cx, &mut self.fleet, releasable);
+            let released = what_if::release(&mut self.fleet, releasable);
+            for (cause, ids) in idle::by_cause(&self.plan(cx.now), released) {
+                cx.events.extend((!ids.is_empty()).then_some(TimelineEvent::WouldRelease(ids, cause)));
+            }
+            return;
         }
         let plan = self.plan(cx.now);
         if overdue.is_empty() && plan.profiles().any(|profile| plan.lacks_gang(profile)) {
@@ -452,24 +489,44 @@ impl Application {
             return;
         }
         self.evacuate(cx);
+        self.relieve_starvation(cx);
         if !self.fleet.releases().is_migrating() && !self.fleet.releases().is_empty() {
             for (id, input) in drains::next_steps(&self.plan(cx.now)) {
                 self.fleet.advance_release(cx, id, input);
             }
+            let next_offer = drains::next_offer(&self.plan(cx.now));
+            self.fleet.releases_mut().retry_at(next_offer);
         }
         if !self.fleet.releases().is_migrating() && !overdue.is_empty() {
             let idle = idle::select(&self.plan(cx.now), overdue, !cx.options.is_trace);
             self.fleet.releases_mut().retry_at(idle.retry_at);
-            self.fleet.release(cx, idle.to_drain, ReleaseMode::Cordon, ReleaseCause::Idle);
-            self.fleet.release(cx, idle.to_dismiss, ReleaseMode::IfIdle, ReleaseCause::Idle);
+            for (mode, ids) in [(ReleaseMode::Cordon, idle.to_drain), (ReleaseMode::IfIdle, idle.to_dismiss)]
+            {
+                for (cause, ids) in idle::by_cause(&self.plan(cx.now), ids) {
+                    self.fleet.release(cx, ids, mode, cause);
+                }
+            }
         }
+    }
+
+    fn relieve_starvation(&mut self, cx: &mut Context) {
+        match self.starvation.check(&plan!(self, cx.now), cx.quota, self.leaf) {
+            Some(Remedy::Displace(ids)) => self.fleet.release_gently(cx, ids, ReleaseCause::Displaced),
+            Some(Remedy::Fail { profile, barrier_tasks, impasse, is_new }) => {
+                cx.events.extend(is_new.then(|| TimelineEvent::Impasse(impasse.clone())));
+                self.mailbox.push(Message::Impasse { profile, barrier_tasks, impasse });
+            }
+            None => {}
+        }
+        self.fleet.releases_mut().retry_at(self.starvation.deadline());
     }
 
     /// Drains the executors that are about to be lost. Their replacements start meanwhile, if there is capacity.
     fn evacuate(&mut self, cx: &mut Context) {
         self.fleet.release_terminating(cx);
         let (due, next) = drains::evacuations(&self.plan(cx.now));
-        due.into_iter().for_each(|id| self.fleet.advance_release(cx, id, Input::Migrate));
+        due.into_iter()
+            .for_each(|id| self.fleet.advance_release(cx, id, Input::Migrate { keeps_cache: false }));
         self.fleet.releases_mut().retry_at(next);
     }
 
@@ -619,22 +676,20 @@ impl Consumer for Application {
             }
             releases.into_iter().for_each(|release| self.mailbox.push(Message::Release(release)));
         }
+        self.recorder.flush(cx, &mut self.mailbox, !self.fleet.supply().is_enforced());
         if self.connection.is_heard() {
+            self.mailbox.push_losses();
             let lost = self.fleet.supply_mut().managed_mut().map(Managed::take_losses).unwrap_or_default();
             if !lost.is_empty() {
                 self.mailbox.push(Message::Lost(lost));
             }
         }
-        self.recorder.flush(cx, !self.fleet.supply().is_enforced());
         self.mailbox.send(cx);
     }
 
     fn configure(&mut self, cx: &Context, tenant: &Tenant) {
-        let settings = self.rules.configure(&self.registration, tenant, cx.options);
-        if settings != self.model().settings {
-            self.fleet.model_mut().settings = settings;
-            self.policy.wake(cx.now);
-        }
+        self.rules.configure(&self.registration, tenant, cx.options);
+        self.apply_rules(cx.now);
         self.connection.configure(cx.options, tenant);
         let dimensions = cx.quota.dimensions();
         self.fleet.supply_mut().measure(dimensions);
@@ -661,7 +716,7 @@ impl Consumer for Application {
         }
         if let Some(pool) = self.pools.get(ProfileId::DEFAULT) {
             let settings = &self.fleet.model().settings;
-            self.mailbox.welcome(terms::default_parallelism(cx.quota, self.leaf, settings, &pool.shape));
+            self.mailbox.welcome(terms::welcome(cx.quota, self.leaf, settings, &pool.shape));
         }
     }
 

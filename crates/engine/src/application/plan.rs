@@ -59,7 +59,9 @@ impl Plan<'_> {
 
     pub fn wanted(&self, profile: ProfileId) -> u32 {
         let sheltered = self.pools.get(profile).map_or(0, |pool| pool.sheltered);
-        self.policy.target(profile).max(sheltered).min(self.most()).max(self.gang(profile))
+        let is_fixed = !self.model.settings.dynamic && profile == ProfileId::DEFAULT;
+        let target = if is_fixed { self.model.settings.min } else { self.policy.target(profile) };
+        target.max(sheltered).min(self.most()).max(self.gang(profile))
     }
 
     /// How many executors are of use only all together, if the application may have that many.
@@ -137,12 +139,28 @@ impl Plan<'_> {
         self.gang(profile).saturating_sub(expected).max(1)
     }
 
-    /// Each profile's request, with the number of executors and the size.
+    /// Whether a stage of the profile is open, or waits to be.
+    pub fn has_work(&self, profile: ProfileId) -> bool {
+        let load = self.model.demand.load(profile);
+        load.pending + load.running > 0 || self.model.barrier_tasks(profile) > 0
+    }
+
+    /// Whether the profile has tasks, and none of them can run until it is allocated more.
+    pub fn is_starved(&self, profile: ProfileId) -> bool {
+        self.expected(profile) < self.gang(profile).max(1)
+            && self.has_work(profile)
+            && self.next_request(profile) > 0
+    }
+
+    /// Each profile's request, with the number of executors and the size. While one profile is starved, those with no
+    /// work request nothing, or they would take back the capacity that they give up for it.
     pub fn requests(&self) -> impl Iterator<Item = (ProfileId, u32, Resources)> {
         let requesting = (self.may_request() && !self.awaits_driver()).then(|| self.profiles());
-        requesting.into_iter().flatten().filter_map(|profile| {
+        let one_is_starved = self.pools.iter().len() > 1 && self.profiles().any(|it| self.is_starved(it));
+        requesting.into_iter().flatten().filter_map(move |profile| {
             let count = self.next_request(profile);
-            (count > 0).then(|| (profile, count, self.size_of(profile, count)))
+            (count > 0 && (!one_is_starved || self.has_work(profile)))
+                .then(|| (profile, count, self.size_of(profile, count)))
         })
     }
 

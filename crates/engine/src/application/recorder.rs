@@ -4,11 +4,12 @@ use super::connection::ConnectionState;
 use super::plan::Plan;
 use crate::by_profile::ByProfile;
 use crate::context::Context;
+use crate::mailbox::Mailbox;
 use crate::model::Status;
 use crate::output::Record;
 use crate::reasons::Wait;
 use crate::time::{Millis, Time};
-use crate::timeline::{Sample, Timeline, TimelineEvent};
+use crate::timeline::{DecisionKind, Sample, Timeline, TimelineEvent};
 use crate::usage::Activity;
 
 const SAMPLE_EVERY: Millis = Millis::from_secs(1);
@@ -49,12 +50,17 @@ impl TimelineRecorder {
 
     /// Executors that are released together, or asked for together, become one event.
     pub fn note(&mut self, event: TimelineEvent) {
-        use TimelineEvent::{Asked, Releasing};
+        use TimelineEvent::{Asked, Drops, Releasing};
         for earlier in self.fresh.iter_mut().rev().take(JOIN_WITHIN) {
             match (earlier, &event) {
                 (Releasing(all, cause), Releasing(more, same)) if cause == same => return all.extend(more),
                 (Asked(all, mode), Asked(more, same)) if mode == same => return all.extend(more),
-                (Asked(..), Releasing(..) | Asked(..)) => {}
+                (Drops(all, loss, cause), Drops(more, more_loss, same)) if cause == same => {
+                    loss.add(*more_loss);
+                    return all.extend(more);
+                }
+                (Asked(..), Releasing(..) | Asked(..) | Drops(..)) => {}
+                (Drops(..), Asked(..) | Drops(..)) => {}
                 _ => break,
             }
         }
@@ -101,15 +107,20 @@ impl TimelineRecorder {
 
     /// Of a run of wants only the first and last are kept, or a capped application's timeline would hold nothing else.
     /// An observed one `keeps_all_wants`, to be compared with Spark's own.
-    pub fn flush(&mut self, cx: &mut Context, keeps_all_wants: bool) {
+    pub fn flush(&mut self, cx: &mut Context, mailbox: &mut Mailbox, keeps_all_wants: bool) {
         for event in std::mem::take(&mut self.fresh) {
             if let Some(text) = event.describe() {
-                let is_want = matches!(event, TimelineEvent::Wants { .. });
-                self.wants_in_a_row = if is_want { self.wants_in_a_row.saturating_add(1) } else { 0 };
-                if self.wants_in_a_row > 2 && !keeps_all_wants {
-                    self.timeline.decisions.pop_back();
+                if matches!(event, TimelineEvent::Drops(..)) {
+                    mailbox.tell_of_loss(text.clone());
                 }
-                self.timeline.tell(cx.now, text);
+                if event.kind() == DecisionKind::Routine {
+                    let is_want = matches!(event, TimelineEvent::Wants { .. });
+                    self.wants_in_a_row = if is_want { self.wants_in_a_row.saturating_add(1) } else { 0 };
+                    if self.wants_in_a_row > 2 && !keeps_all_wants {
+                        self.timeline.decisions.pop_back();
+                    }
+                }
+                self.timeline.tell(cx.now, event.kind(), text);
             }
             cx.out.timeline.push((cx.now, cx.app, event));
         }

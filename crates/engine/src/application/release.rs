@@ -19,7 +19,7 @@ pub enum State {
     Cordoned,
     /// The driver is moving its blocks to its peers, and then lets it go.
     Migrating,
-    /// It holds needed data that has nowhere to go. Cordoned, it would only hold up the job that must end before it
+    /// It holds data that is at stake and has nowhere to go. Cordoned, it would only hold up the job that must end before it
     /// can leave. So its cordon is lifted, though it still counts as leaving.
     Blocked,
     /// The driver has let it go, or it has been killed. Only its exit is awaited.
@@ -44,10 +44,14 @@ pub enum Input {
     },
     /// Any other snapshot lists it so. That may be older than our last request.
     Listed(Status),
-    /// Its tasks have ended, and it has data that can move, or none that is needed.
-    Migrate,
+    /// Its tasks have ended, and it has data that can move, or none that is at stake.
+    Migrate {
+        keeps_cache: bool,
+    },
     Dismiss,
-    /// Its needed data can no longer move, or can again.
+    /// The driver has given a migration up, and the executor can still run tasks.
+    CopyRefused,
+    /// Data that is at stake can no longer move, or can again.
     Stuck,
     Unstuck,
     /// Nobody who may kill for its capacity is waiting.
@@ -135,6 +139,11 @@ impl Release {
         self.has_migrated
     }
 
+    /// Whether a driver that lets the executor go now has moved its shuffle files.
+    pub fn ends_by_migration(&self) -> bool {
+        self.state == State::Migrating || (self.has_migrated && !self.is_being_dismissed())
+    }
+
     /// Its cordon was lifted, so it may have tasks that we have not heard of until the driver agrees to the new one.
     pub fn may_get_tasks(&self) -> bool {
         self.state == State::Blocked || self.unanswered == Some(ReleaseMode::Cordon)
@@ -163,7 +172,7 @@ impl Release {
     ///                                       │     └─────────────▶ Cordoned ───────┘    │
     ///                                       │                      │ │ ▲ ▲             │
     ///                                       │     dismissal accepted │ │ └─────────────┘
-    ///                                       ▼                      │ │ │ declined or timed out
+    ///                                       ▼                      │ │ │ refused or timed out
     ///   any state ── kill ─────────────▶ Stopping ◀────────────────┘ ▼ │
     ///                                       ▲                     Migrating
     ///                                       └── let go by the driver ─┘
@@ -218,7 +227,7 @@ impl Release {
                 self.ask(Requested, insist, now + ANSWER_TIMEOUT)
             }
 
-            (Cordoned, Migrate) => self.ask(Migrating, ReleaseMode::Migrate, now + migration_timeout),
+            (Cordoned, Migrate { .. }) => self.ask(Migrating, ReleaseMode::Migrate, now + migration_timeout),
             (Cordoned, Dismiss) => self.ask(Cordoned, IfIdle, now + ANSWER_TIMEOUT),
             (Cordoned, Stuck) => self.ask(Blocked, Resume, Time::NEVER),
             (Cordoned, Accepted(Cordon)) if self.unanswered == Some(Cordon) => self.enter(Cordoned),
@@ -226,6 +235,10 @@ impl Release {
             (Cordoned, Accepted(Resume)) if self.unanswered.is_none() => self.enter(Blocked),
             (Migrating, TimedOut { .. }) => {
                 self.has_migrated = true;
+                self.enter(Cordoned)
+            }
+            (Cordoned | Migrating, CopyRefused) => {
+                self.has_migrated = false;
                 self.enter(Cordoned)
             }
             (Cordoned | Migrating, Declined { .. } | TimedOut { .. }) => self.enter(Cordoned),
@@ -259,6 +272,7 @@ mod tests {
     use crate::output::ReleaseMode::{Cordon, IfIdle, Resume};
 
     const CORDONED: Input = Accepted(Cordon);
+    const MIGRATE: Input = Migrate { keeps_cache: true };
 
     /// The state after `inputs`, and the step that the last of them gave.
     fn after(inputs: &[Input]) -> (State, Step) {
@@ -271,16 +285,17 @@ mod tests {
 
     #[test]
     fn each_way_through_ends_where_the_diagram_says() {
-        let cases: [(&[Input], _, _); 9] = [
+        let cases: [(&[Input], _, _); 10] = [
             (&[Accepted(IfIdle)], Stopping, Step::Continue),
             (&[Declined { may_keep: true }], Requested, Step::Keep),
             (&[TimedOut { may_keep: true }], Requested, Step::Keep),
             (&[CORDONED, Dismiss], Cordoned, Step::Send(IfIdle)),
-            (&[CORDONED, Migrate, TimedOut { may_keep: true }], Cordoned, Step::Continue),
+            (&[CORDONED, MIGRATE, TimedOut { may_keep: true }], Cordoned, Step::Continue),
+            (&[CORDONED, MIGRATE, CopyRefused, Stuck], Blocked, Step::Send(Resume)),
             (&[CORDONED, Stuck], Blocked, Step::Send(Resume)),
             (&[CORDONED, Stuck, Cancel], Blocked, Step::Keep),
             (&[CORDONED, Stuck, Unstuck, Accepted(Resume)], Cordoned, Step::Continue),
-            (&[CORDONED, Migrate, Listed(Status::Released)], Stopping, Step::Continue),
+            (&[CORDONED, MIGRATE, Listed(Status::Released)], Stopping, Step::Continue),
         ];
         for (inputs, state, step) in cases {
             assert_eq!(after(inputs), (state, step), "{inputs:?}");
@@ -296,7 +311,7 @@ mod tests {
             Listed(Status::Active),
             Accepted(Resume),
         ];
-        for before in [&[][..], &[CORDONED], &[CORDONED, Migrate], &[CORDONED, Stuck]] {
+        for before in [&[][..], &[CORDONED], &[CORDONED, MIGRATE], &[CORDONED, Stuck]] {
             for evasion in evasions {
                 assert_ne!(after(&[before, &[evasion]].concat()).1, Step::Keep, "{before:?} {evasion:?}");
                 let killed = after(&[before, &[evasion, Kill]].concat());

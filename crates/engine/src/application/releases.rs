@@ -7,10 +7,13 @@ use crate::context::Context;
 use crate::ids::ExecutorId;
 use crate::model::{Model, Status};
 use crate::output::{self, ReleaseMode};
-use crate::reasons::ReleaseCause;
+use crate::reasons::{Loss, ReleaseCause};
 use crate::supply::{Phase, Supply};
-use crate::time::Time;
+use crate::time::{Millis, Time};
 use crate::timeline::TimelineEvent;
+
+/// Each try drains the executor again, so its peers are not offered its data often.
+const OFFER_AGAIN_AFTER: Millis = Millis::from_secs(300);
 
 /// The two places that show whether an executor is leaving: its status for the policy, and its charge. Only
 /// [`Releases`] changes that in either.
@@ -81,7 +84,7 @@ impl Releases {
     ) {
         if self.open(cx, mirrors, id, Some((cause, mode))) {
             cx.events.push(TimelineEvent::Releasing(vec![id], cause));
-            self.send(cx, mirrors.model, id, mode);
+            self.send(cx, mirrors.model, id, mode, false);
         }
     }
 
@@ -130,6 +133,13 @@ impl Releases {
         if step == Step::Keep {
             return self.keep(cx, mirrors, id, before);
         }
+        if matches!(input, Input::CopyRefused) && before.ends_by_migration() {
+            mirrors.model.set_refused_until(id, cx.now + OFFER_AGAIN_AFTER);
+            cx.events.push(TimelineEvent::CopyRefused(id));
+        }
+        if release.state() == State::Stopping && before.state() != State::Stopping {
+            self.note_loss(cx, mirrors.model, id, step != Step::Send(ReleaseMode::Kill));
+        }
         self.store(mirrors.model, id, release);
         if release.state() == State::Stopping && before.state() != State::Stopping {
             match mirrors.supply.managed_mut() {
@@ -138,7 +148,23 @@ impl Releases {
             }
         }
         if let Step::Send(mode) = step {
-            self.send(cx, mirrors.model, id, mode);
+            self.send(cx, mirrors.model, id, mode, matches!(input, Input::Migrate { keeps_cache: true }));
+        }
+    }
+
+    /// The executor is about to go. Tells of what goes with it, unless that has been told.
+    pub fn note_loss(&self, cx: &mut Context, model: &Model, id: ExecutorId, is_by_driver: bool) {
+        let (Some(executor), release) = (model.executors.get(id), self.get(id)) else { return };
+        if release.is_some_and(|release| release.state() == State::Stopping) {
+            return;
+        }
+        let mut loss = executor.loss();
+        // No event says that shuffle files have left their first holder.
+        if is_by_driver && release.is_some_and(Release::ends_by_migration) {
+            loss.shuffle_outputs = 0;
+        }
+        if loss != Loss::default() {
+            cx.events.push(TimelineEvent::Drops(vec![id], loss, release.and_then(|release| release.cause)));
         }
     }
 
@@ -185,12 +211,21 @@ impl Releases {
         }
     }
 
-    fn send(&mut self, cx: &mut Context, model: &Model, id: ExecutorId, mode: ReleaseMode) {
+    fn send(
+        &mut self,
+        cx: &mut Context,
+        model: &Model,
+        id: ExecutorId,
+        mode: ReleaseMode,
+        keeps_cache: bool,
+    ) {
         let next_task = model.demand.next_task();
         cx.events.push(TimelineEvent::Asked(vec![id], mode));
         match self.unsent.last_mut() {
-            Some(last) if (last.mode, last.next_task) == (mode, next_task) => last.executors.push(id),
-            _ => self.unsent.push(output::Release { mode, executors: vec![id], next_task }),
+            Some(last) if (last.mode, last.next_task, last.keeps_cache) == (mode, next_task, keeps_cache) => {
+                last.executors.push(id)
+            }
+            _ => self.unsent.push(output::Release { mode, executors: vec![id], next_task, keeps_cache }),
         }
     }
 

@@ -5,6 +5,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use super::data::Data;
 use super::plan::Plan;
 use crate::by_profile::ByProfile;
 use crate::ids::{ExecutorId, ProfileId, TaskId};
@@ -42,24 +43,35 @@ pub struct Cost {
     running: u32,
     /// Of a busy one. The one that was given it longest ago is likely to be drained soonest.
     last_task: Option<TaskId>,
+    /// What it holds, or will when its tasks have ended.
+    holds: Data,
     data: usize,
     newest: Reverse<ExecutorId>,
     idle_since: Time,
+    refused_until: Time,
 }
 
 impl Cost {
     pub fn of(model: &Model, id: ExecutorId, executor: &Executor) -> Self {
-        let (needed, is_busy) = (model.jobs.needed_shuffles(), executor.running > 0);
-        let tasks_leave_data =
-            (!needed.is_empty() && !model.settings.shuffle_service) || model.has_checkpoints();
+        let is_busy = executor.running > 0;
+        let may_write_shuffle =
+            is_busy && !model.jobs.needed_shuffles().is_empty() && !model.settings.shuffle_service;
+        let may_write_checkpoint = is_busy && model.has_checkpoints();
+        let held = Data::held_by(executor);
         Self {
             is_busy,
-            has_work_at_stake: (is_busy && tasks_leave_data) || model.holds_needed(executor, needed),
+            has_work_at_stake: may_write_shuffle || may_write_checkpoint || model.holds_needed(executor),
             running: executor.running,
             last_task: if is_busy { executor.last_task } else { None },
+            holds: Data {
+                shuffle: held.shuffle || may_write_shuffle,
+                cache: held.cache || may_write_checkpoint,
+                ..held
+            },
             data: executor.data(),
             newest: Reverse(id),
             idle_since: executor.idle_since,
+            refused_until: executor.refused_until,
         }
     }
 
@@ -100,7 +112,7 @@ struct Eligibility {
     now: Time,
     class: PreemptionClass,
     is_last: bool,
-    can_move_data: bool,
+    movable: Data,
     /// Another executor is leaving, and has no other to move its data to.
     is_only_peer: bool,
 }
@@ -115,9 +127,7 @@ impl Eligibility {
             now: plan.now,
             class,
             is_last,
-            can_move_data: has_somewhere
-                && migration.shuffle
-                && (migration.cache || !model.has_checkpoints()),
+            movable: Data::movable(plan, !is_last),
             is_only_peer: !has_somewhere
                 && model.executors.counts().any(|count| count.draining + count.asked > 0),
         }
@@ -125,10 +135,12 @@ impl Eligibility {
 
     fn ready_at(&self, cost: &Cost) -> Time {
         if !matches!(self.class, PreemptionClass::Spare | PreemptionClass::Surplus) {
-            self.now
-        } else if self.is_only_peer || (cost.has_work_at_stake && !self.can_move_data) {
-            Time::NEVER
-        } else if self.class == PreemptionClass::Surplus {
+            return self.now;
+        }
+        if self.is_only_peer || !cost.holds.is_within(self.movable) {
+            return Time::NEVER;
+        }
+        let idle_enough = if self.class == PreemptionClass::Surplus {
             self.now
         } else if cost.is_busy {
             Time::NEVER
@@ -138,7 +150,8 @@ impl Eligibility {
             cost.idle_since + IDLE_WITH_DATA
         } else {
             cost.idle_since + IDLE_IF_EMPTY
-        }
+        };
+        if cost.holds.is_empty() { idle_enough } else { idle_enough.max(cost.refused_until) }
     }
 }
 

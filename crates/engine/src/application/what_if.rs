@@ -3,34 +3,31 @@
 use super::fleet::Fleet;
 use super::plan::Plan;
 use super::pools::Pools;
-use crate::context::Context;
 use crate::ids::{ExecutorId, ProfileId};
 use crate::policy::Policy;
 use crate::resources::Resources;
 use crate::time::Time;
-use crate::timeline::TimelineEvent;
 
 /// Those of the `overdue` executors whose release would lose nothing, each with its profile and that profile's floor.
 pub fn releasable(plan: &Plan, overdue: Vec<ExecutorId>) -> Vec<(ExecutorId, ProfileId, u32)> {
-    let (model, needed) = (plan.model, plan.model.jobs.needed_shuffles());
+    let model = plan.model;
     let releasable = |id| {
         let executor = model.executors.get(id)?;
-        let loses_nothing = executor.running == 0 && !model.holds_needed(executor, needed);
+        let loses_nothing = executor.running == 0 && !model.holds_needed(executor);
         loses_nothing.then(|| (id, executor.profile, plan.floor(executor.profile)))
     };
     overdue.into_iter().filter_map(releasable).collect()
 }
 
-pub fn release(cx: &mut Context, fleet: &mut Fleet, releasable: Vec<(ExecutorId, ProfileId, u32)>) {
+/// Returns those that would have been released just now.
+pub fn release(fleet: &mut Fleet, releasable: Vec<(ExecutorId, ProfileId, u32)>) -> Vec<ExecutorId> {
     let (supply, mut released) = (fleet.supply_mut(), Vec::new());
     for (id, profile, floor) in releasable {
         if supply.observed_mut(profile).is_some_and(|observed| observed.note_idle(id, floor)) {
             released.push(id);
         }
     }
-    if !released.is_empty() {
-        cx.events.push(TimelineEvent::WouldRelease(released));
-    }
+    released
 }
 
 /// `wanted` has a count for each pool, and `capacity` is what the caps would leave for them all.

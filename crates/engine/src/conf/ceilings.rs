@@ -55,3 +55,26 @@ impl Ceilings {
         }
     }
 }
+
+/// The keys whose values are `own`, and have become `capped`.
+pub(crate) fn lowered_keys(own: &Settings, capped: &Settings) -> Vec<&'static str> {
+    let keys = [
+        (!own.dynamic && own.max != capped.max, "spark.executor.instances"),
+        (own.dynamic && own.min != capped.min, "spark.dynamicAllocation.minExecutors"),
+        (own.dynamic && own.max != capped.max, "spark.dynamicAllocation.maxExecutors"),
+        (
+            own.dynamic && own.idle_timeout != capped.idle_timeout,
+            "spark.dynamicAllocation.executorIdleTimeout",
+        ),
+        (
+            own.dynamic && own.cached_timeout != capped.cached_timeout,
+            "spark.dynamicAllocation.cachedExecutorIdleTimeout",
+        ),
+        (
+            own.dynamic && own.shuffle_timeout != capped.shuffle_timeout,
+            "spark.dynamicAllocation.shuffleTracking.timeout",
+        ),
+        (own.priority != capped.priority, "spark.apportion.priority"),
+    ];
+    keys.into_iter().filter_map(|(is_lowered, key)| is_lowered.then_some(key)).collect()
+}

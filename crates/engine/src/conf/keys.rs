@@ -1,6 +1,7 @@
 //! Which of an application's settings are read, and what is kept of them. All others may hold secrets.
 
 use super::SparkConf;
+use super::driver::DRIVER_RESOURCE;
 use super::profile::{EXECUTOR_RESOURCE, TASK_RESOURCE};
 
 pub(super) const FALLBACK_STORAGE: &str = "spark.storage.decommission.fallbackStorage.path";
@@ -20,6 +21,23 @@ const ADDRESSES: [&str; 4] = [
     "spark.apportion.image",
     "spark.kubernetes.container.image",
     "spark.kubernetes.executor.container.image",
+];
+
+/// Keys, each with an older name that Spark still reads.
+const RENAMED: [(&str, &str); 3] = [
+    ("spark.driver.memoryOverhead", "spark.yarn.driver.memoryOverhead"),
+    ("spark.executor.memoryOverhead", "spark.yarn.executor.memoryOverhead"),
+    ("spark.memory.offHeap.enabled", "spark.unsafe.offHeap"),
+];
+
+/// Each is followed by `NAME.amount`.
+pub(super) const RESOURCES: [&str; 6] = [
+    EXECUTOR_RESOURCE,
+    TASK_RESOURCE,
+    DRIVER_RESOURCE,
+    "spark.yarn.am.resource.",
+    "spark.yarn.driver.resource.",
+    "spark.yarn.executor.resource.",
 ];
 
 /// Every other key that the coordinator reads. A key that is not listed here never reaches it.
@@ -55,6 +73,8 @@ const PLAIN: &[&str] = &[
     "spark.executor.memoryOverheadFactor",
     "spark.executor.minMemoryOverhead",
     "spark.executor.pyspark.memory",
+    "spark.kubernetes.driver.request.cores",
+    "spark.kubernetes.executor.request.cores",
     "spark.kubernetes.memoryOverheadFactor",
     "spark.kubernetes.namespace",
     "spark.kubernetes.submitInDriver",
@@ -68,6 +88,10 @@ const PLAIN: &[&str] = &[
     "spark.storage.decommission.shuffleBlocks.enabled",
     "spark.submit.deployMode",
     "spark.task.cpus",
+    "spark.yarn.am.cores",
+    "spark.yarn.am.memory",
+    "spark.yarn.am.memoryOverhead",
+    "spark.yarn.unmanagedAM.enabled",
 ];
 
 /// What the coordinator may keep of a driver's settings: the keys that it reads, with no credential in their values.
@@ -83,9 +107,13 @@ pub fn without_secrets(all: impl IntoIterator<Item = (String, String)>) -> Spark
     all.into_iter().filter(|(key, _)| is_read(key)).map(keep).collect()
 }
 
+pub(super) fn older_name(key: &str) -> Option<&'static str> {
+    RENAMED.iter().find(|(name, _)| *name == key).map(|&(_, older)| older)
+}
+
 pub(super) fn is_read(key: &str) -> bool {
-    let is_resource = key.starts_with(EXECUTOR_RESOURCE) || key.starts_with(TASK_RESOURCE);
-    (is_resource && key.ends_with(".amount"))
+    (key.ends_with(".amount") && RESOURCES.iter().any(|prefix| key.starts_with(prefix)))
+        || RENAMED.iter().any(|&(_, older)| older == key)
         || key == FALLBACK_STORAGE
         || PLAIN.contains(&key)
         || ADDRESSES.contains(&key)

@@ -3,8 +3,9 @@
 
 use std::ops::RangeInclusive;
 
-use super::profile::{EXECUTOR_RESOURCE, TASK_RESOURCE, amount_key, driver_heap};
-use super::{ConfError, Profile, ProfileRequest, SparkConf, driver_shape};
+use super::driver::DriverContainer;
+use super::profile::{EXECUTOR_RESOURCE, TASK_RESOURCE, amount_key};
+use super::{ConfError, Profile, ProfileRequest, SparkConf, keys, settings};
 use crate::resources::Shape;
 use crate::units::{MIB, Mib};
 
@@ -21,7 +22,7 @@ const BUILT_IN: [&str; 6] = ["cores", "cpus", "memory", "memoryOverhead", "offHe
 
 /// The checks for a new application's settings. They are not made on a stored application, which must always open.
 pub fn check_new(conf: &SparkConf) -> Result<(), ConfError> {
-    for prefix in [EXECUTOR_RESOURCE, TASK_RESOURCE] {
+    for prefix in keys::RESOURCES {
         check_names(prefix, conf.resource_names(prefix))?;
         if let Some(name) = conf.resource_names(prefix).find(|name| BUILT_IN.contains(name)) {
             return Err(conf.invalid(&amount_key(prefix, name), "no resource may have that name"));
@@ -30,9 +31,15 @@ pub fn check_new(conf: &SparkConf) -> Result<(), ConfError> {
     if let Some((key, _)) = conf.0.iter().find(|(_, value)| value.len() > LONGEST_VALUE) {
         return Err(ConfError::limit(key, format!("it is longer than {LONGEST_VALUE} bytes")));
     }
+    for key in ["spark.kubernetes.executor.request.cores", "spark.kubernetes.driver.request.cores"] {
+        if conf.pod_cores(key)?.is_some_and(|cores| cores.thousandths() == 0) {
+            return Err(conf.invalid(key, "it must be at least 1m"));
+        }
+    }
     check_profile(&Profile::default_of(conf)?)?;
-    if let Some(shape) = driver_shape(conf)? {
-        check_container("driver", &shape, driver_heap(conf)?)?;
+    settings::most_by_cores(conf)?;
+    if let Some(driver) = DriverContainer::of(conf)? {
+        check_container(driver.role, &driver.shape, driver.heap_mib)?;
     }
     Ok(())
 }

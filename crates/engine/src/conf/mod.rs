@@ -1,6 +1,7 @@
 //! An application's Spark configuration, read as Spark reads it.
 
 mod ceilings;
+mod driver;
 mod keys;
 mod limits;
 mod profile;
@@ -11,11 +12,15 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use ceilings::Ceilings;
+pub(crate) use ceilings::lowered_keys;
+pub use driver::driver_shape;
 pub use keys::without_secrets;
 pub use limits::check_new;
-pub use profile::{Profile, ProfileRequest, driver_shape};
+pub use profile::{Profile, ProfileRequest};
 pub use settings::{Migration, PolicyKind, Settings};
+pub(crate) use settings::{pending_pod_lifetime, ramp_keys_in};
 
+use crate::resources::Cores;
 use crate::time::Millis;
 use crate::units;
 
@@ -46,6 +51,27 @@ impl ConfError {
     }
 }
 
+/// Who starts an application's executors. Some settings count under only one of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Master {
+    Yarn,
+    Kubernetes,
+    /// A standalone Master, the coordinator, or one that is not known.
+    Other,
+}
+
+impl Master {
+    pub fn of(url: &str) -> Self {
+        if url.eq_ignore_ascii_case("yarn") {
+            Self::Yarn
+        } else if url.starts_with("k8s") {
+            Self::Kubernetes
+        } else {
+            Self::Other
+        }
+    }
+}
+
 /// `spark.*` keys and their values.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SparkConf(BTreeMap<String, String>);
@@ -62,6 +88,17 @@ impl SparkConf {
 
     pub fn queue(&self) -> Option<&str> {
         keys::QUEUES.iter().find_map(|key| self.get(key))
+    }
+
+    pub fn master(&self) -> Master {
+        Master::of(self.get("spark.master").unwrap_or_default())
+    }
+
+    /// Whether the driver runs on the cluster.
+    pub fn is_in_cluster_mode(&self) -> bool {
+        // In its pod, a driver is submitted again in client mode.
+        self.get("spark.submit.deployMode") == Some("cluster")
+            || self.flag("spark.kubernetes.submitInDriver", false).unwrap_or(false)
     }
 
     pub fn asks_to_be_observed(&self) -> Result<bool, ConfError> {
@@ -81,8 +118,14 @@ impl SparkConf {
         keys::is_read(key) || (key.starts_with("spark.apportion.") && !is_secret)
     }
 
+    /// As in Spark, a key that is not set takes the value of its older name.
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.0.get(key).map(|value| value.trim())
+        self.0.get(self.name_in_use(key)).map(|value| value.trim())
+    }
+
+    fn name_in_use<'a>(&self, key: &'a str) -> &'a str {
+        let older = keys::older_name(key).filter(|&older| self.0.contains_key(older));
+        older.filter(|_| !self.0.contains_key(key)).unwrap_or(key)
     }
 
     pub fn set(&mut self, key: &str, value: &str) {
@@ -95,7 +138,7 @@ impl SparkConf {
 
     fn invalid(&self, key: &str, problem: impl ToString) -> ConfError {
         let value = self.get(key).unwrap_or_default().to_owned();
-        ConfError::Value { key: key.to_owned(), value, problem: problem.to_string() }
+        ConfError::Value { key: self.name_in_use(key).to_owned(), value, problem: problem.to_string() }
     }
 
     fn read<T, E: ToString>(
@@ -129,6 +172,20 @@ impl SparkConf {
         })
     }
 
+    /// A CPU quantity of Kubernetes, such as `500m` or `0.5`. It is not read under other masters.
+    fn pod_cores(&self, key: &str) -> Result<Option<Cores>, ConfError> {
+        if self.master() != Master::Kubernetes {
+            return Ok(None);
+        }
+        self.read(key, |text| {
+            let (number, scale) = text.strip_suffix('m').map_or((text, 1.0), |number| (number, 0.001));
+            let cores = number.parse().ok().filter(|number: &f64| number.is_finite() && *number >= 0.0);
+            cores
+                .map(|cores| Cores::from(cores * scale))
+                .ok_or("expected a number of cores, such as 0.5 or 500m")
+        })
+    }
+
     fn mib(&self, key: &str, bare_unit: &str) -> Result<Option<u64>, ConfError> {
         self.read(key, |text| units::parse_mib(text, bare_unit))
     }
@@ -144,6 +201,28 @@ impl SparkConf {
             }
             Ok(u64::try_from(millis).map_or(Millis::FOREVER, Millis))
         })
+    }
+
+    /// The amounts above 0 in keys of the form `{prefix}NAME.amount`.
+    fn resources(&self, prefix: &str) -> Result<BTreeMap<String, u32>, ConfError> {
+        let mut amounts = BTreeMap::new();
+        for name in self.resource_names(prefix) {
+            let amount = self.count(&profile::amount_key(prefix, name), 0)?;
+            amounts.extend(amount.filter(|&amount| amount > 0).map(|amount| (name.to_owned(), amount)));
+        }
+        Ok(amounts)
+    }
+
+    /// What `spark.yarn.{role}.resource.*` adds to a container on YARN, with devices under Spark's names. An amount with
+    /// a unit is not a count, and no cap is for it.
+    fn yarn_resources(&self, role: &str) -> BTreeMap<String, u32> {
+        let (prefix, mut amounts) = (format!("spark.yarn.{role}.resource."), BTreeMap::new());
+        for name in self.resource_names(&prefix).filter(|_| self.master() == Master::Yarn) {
+            if let Ok(Some(amount)) = self.count(&profile::amount_key(&prefix, name), 1) {
+                amounts.insert(name.strip_prefix("yarn.io/").unwrap_or(name).to_owned(), amount);
+            }
+        }
+        amounts
     }
 
     /// The names in keys of the form `{prefix}NAME.amount`.

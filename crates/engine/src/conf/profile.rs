@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::{ConfError, SparkConf, limits};
+use super::{ConfError, Master, SparkConf, limits};
 use crate::resources::{Cores, Shape};
 
 const CORES: &str = "spark.executor.cores";
@@ -38,16 +38,18 @@ pub struct Profile {
 impl Profile {
     /// The profile that the configuration itself describes. [`check_new`](super::check_new) checks its size.
     pub fn default_of(conf: &SparkConf) -> Result<Self, ConfError> {
-        let mut request = ProfileRequest::default();
-        for name in conf.resource_names(EXECUTOR_RESOURCE) {
-            let amount = conf.count(&amount_key(EXECUTOR_RESOURCE, name), 0)?;
-            request.executor.extend(amount.filter(|&n| n > 0).map(|n| (name.to_owned(), n)));
-        }
+        let mut request =
+            ProfileRequest { executor: conf.resources(EXECUTOR_RESOURCE)?, ..Default::default() };
         for name in conf.resource_names(TASK_RESOURCE) {
             let amount = conf.decimal(&amount_key(TASK_RESOURCE, name))?;
             request.task.extend(amount.filter(|&n| n > 0.0).map(|n| (name.to_owned(), n)));
         }
-        Self::fill_gaps(conf, request)
+        let mut profile = Self::fill_gaps(conf, request)?;
+        // Spark applies these two to no other profile.
+        let shape = &mut profile.shape;
+        shape.cores = conf.pod_cores("spark.kubernetes.executor.request.cores")?.unwrap_or(shape.cores);
+        shape.other.extend(conf.yarn_resources("executor"));
+        Ok(profile)
     }
 
     /// A profile that the application has built. One that no real executor could have is refused.
@@ -87,24 +89,6 @@ impl Profile {
     }
 }
 
-/// The container of a driver that runs on the cluster.
-pub fn driver_shape(conf: &SparkConf) -> Result<Option<Shape>, ConfError> {
-    // In its pod, a driver is submitted again in client mode.
-    let is_in_pod = conf.flag("spark.kubernetes.submitInDriver", false)?;
-    if conf.get("spark.submit.deployMode") != Some("cluster") && !is_in_pod {
-        return Ok(None);
-    }
-    let heap = driver_heap(conf)?;
-    let overhead = conf.mib("spark.driver.memoryOverhead", "m")?;
-    let overhead = overhead.map_or_else(|| default_overhead(conf, "driver", heap), Ok)?;
-    let cores = conf.count("spark.driver.cores", 1)?.unwrap_or(1);
-    Ok(Some(Shape { cores: Cores::whole(cores), memory_mib: heap + overhead, ..Shape::default() }))
-}
-
-pub(super) fn driver_heap(conf: &SparkConf) -> Result<u64, ConfError> {
-    Ok(conf.mib("spark.driver.memory", "m")?.unwrap_or(1024))
-}
-
 pub(super) fn amount_key(prefix: &str, name: &str) -> String {
     format!("{prefix}{name}.amount")
 }
@@ -119,17 +103,19 @@ fn at_least_one(slots: f64, task: (String, f64), executor: (String, u32)) -> Res
 
 /// Left to itself, a standalone executor takes every core of its worker.
 fn cores_are_known(conf: &SparkConf) -> bool {
-    let sizes_executors = |master: &str| master.eq_ignore_ascii_case("yarn") || master.starts_with("k8s");
-    conf.get(CORES).is_some() || conf.get("spark.master").is_none_or(sizes_executors)
+    conf.get(CORES).is_some() || conf.get("spark.master").is_none() || conf.master() != Master::Other
 }
 
 /// The heap and the whole container, in MiB. Takes the sizes out of `request`.
 fn memory(conf: &SparkConf, request: &mut BTreeMap<String, u32>) -> Result<(u64, u64), ConfError> {
     let mut size = |name, configured: Option<u64>| request.remove(name).map(u64::from).or(configured);
-    let heap = size("memory", conf.mib("spark.executor.memory", "m")?).unwrap_or(1024);
+    let default_heap = conf.mib("spark.executor.memory", "m")?.unwrap_or(1024);
+    let heap = size("memory", None).unwrap_or(default_heap);
     let overhead = match size("memoryOverhead", conf.mib("spark.executor.memoryOverhead", "m")?) {
         Some(overhead) => overhead,
-        None => default_overhead(conf, "executor", heap)?,
+        None if conf.master() == Master::Other => default_overhead(conf, "executor", heap)?,
+        // On YARN and Kubernetes, Spark goes by the default heap whatever the profile's own is.
+        None => default_overhead(conf, "executor", default_heap)?,
     };
     let off_heap_enabled = conf.flag("spark.memory.offHeap.enabled", false)?;
     let off_heap = if off_heap_enabled { conf.mib("spark.memory.offHeap.size", "b")? } else { None };
@@ -138,10 +124,10 @@ fn memory(conf: &SparkConf, request: &mut BTreeMap<String, u32>) -> Result<(u64,
     Ok((heap, heap + overhead + off_heap + python))
 }
 
-fn default_overhead(conf: &SparkConf, role: &str, heap: u64) -> Result<u64, ConfError> {
+pub(super) fn default_overhead(conf: &SparkConf, role: &str, heap: u64) -> Result<u64, ConfError> {
     let factor_key = format!("spark.{role}.memoryOverheadFactor");
     // On Kubernetes, Spark leaves more memory beside the heap for Python and R.
-    let on_kubernetes = conf.get("spark.master").is_some_and(|master| master.starts_with("k8s"));
+    let on_kubernetes = conf.master() == Master::Kubernetes;
     let kubernetes_factor = conf.decimal("spark.kubernetes.memoryOverheadFactor")?.filter(|_| on_kubernetes);
     let factor = conf.decimal(&factor_key)?.or(kubernetes_factor).unwrap_or(0.1);
     if !(0.0..=1000.0).contains(&factor) {

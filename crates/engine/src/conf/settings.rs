@@ -1,7 +1,7 @@
 //! The settings that say how many executors an application wants, and for how long.
 
 use super::keys::FALLBACK_STORAGE;
-use super::{ConfError, SparkConf};
+use super::{ConfError, Master, SparkConf};
 use crate::time::Millis;
 
 const MIN: &str = "spark.dynamicAllocation.minExecutors";
@@ -15,6 +15,8 @@ const PATIENCE: &str = "spark.apportion.patience";
 const UNBOUNDED: u32 = i32::MAX.unsigned_abs();
 /// What Spark starts on YARN and Kubernetes when nothing says how many.
 const DEFAULT_INSTANCES: u32 = 2;
+/// The plugin has Spark delete a pending pod that is no longer wanted at this age at the latest.
+const LONGEST_PENDING_POD: Millis = Millis::from_secs(60);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -41,6 +43,8 @@ pub struct Settings {
     pub min: u32,
     pub max: u32,
     pub initial: u32,
+    /// The executors that `spark.cores.max` has cores for.
+    pub most_by_cores: u32,
     pub ratio: f64,
     pub backlog_timeout: Millis,
     pub sustained_timeout: Millis,
@@ -65,11 +69,14 @@ impl Settings {
     /// Accepts exactly what Spark accepts. `remote_shuffle` says that shuffle files outlive their executors.
     pub fn parse(conf: &SparkConf, remote_shuffle: bool) -> Result<Self, ConfError> {
         let shuffle_service = conf.flag("spark.shuffle.service.enabled", false)?;
+        // A new application is refused for a bad value. One that is stored must open.
+        let by_cores = most_by_cores(conf).unwrap_or_default();
         let fixed = Self {
             dynamic: false,
             min: 0,
             max: 0,
             initial: 0,
+            most_by_cores: by_cores.unwrap_or(UNBOUNDED),
             ratio: 1.0,
             backlog_timeout: Millis::from_secs(1),
             sustained_timeout: Millis::from_secs(1),
@@ -95,8 +102,13 @@ impl Settings {
         if conf.flag("spark.dynamicAllocation.enabled", false)? {
             return fixed.with_dynamic_allocation(conf, remote_shuffle);
         }
-        let count = fixed_count(conf)?;
-        Ok(Self { min: count, max: count, initial: count, ..fixed })
+        Ok(fixed.with_count(conf.count(INSTANCES, 1)?.or(by_cores).unwrap_or(DEFAULT_INSTANCES)))
+    }
+
+    /// For an application without dynamic allocation.
+    pub(crate) fn with_count(self, count: u32) -> Self {
+        let count = count.min(self.most_by_cores);
+        Self { min: count, max: count, initial: count, ..self }
     }
 
     fn with_dynamic_allocation(self, conf: &SparkConf, remote_shuffle: bool) -> Result<Self, ConfError> {
@@ -124,11 +136,12 @@ impl Settings {
             conf.time(&key, unit, Millis::from_secs(least)).map(|time| time.unwrap_or(default))
         };
         let backlog_timeout = time("schedulerBacklogTimeout", "s", 1, self.backlog_timeout)?;
+        let initial = min.max(start_count(conf, INITIAL)?).max(start_count(conf, INSTANCES)?);
         Ok(Self {
             dynamic: true,
-            min,
-            max,
-            initial: min.max(start_count(conf, INITIAL)?).max(start_count(conf, INSTANCES)?),
+            min: min.min(self.most_by_cores),
+            max: max.min(self.most_by_cores),
+            initial: initial.min(self.most_by_cores),
             ratio,
             backlog_timeout,
             sustained_timeout: time("sustainedSchedulerBacklogTimeout", "s", 1, backlog_timeout)?,
@@ -164,11 +177,31 @@ fn start_count(conf: &SparkConf, key: &str) -> Result<u32, ConfError> {
     Ok(conf.integer(key)?.unwrap_or(0).max(0).unsigned_abs())
 }
 
-fn fixed_count(conf: &SparkConf) -> Result<u32, ConfError> {
-    // Standalone jobs size themselves by --total-executor-cores.
+/// What `spark.cores.max`, or `--total-executor-cores`, allows. YARN and Kubernetes do not read it.
+pub(super) fn most_by_cores(conf: &SparkConf) -> Result<Option<u32>, ConfError> {
+    if conf.master() != Master::Other {
+        return Ok(None);
+    }
     let cores_each = conf.count("spark.executor.cores", 1)?.unwrap_or(1);
-    let by_cores = conf.count("spark.cores.max", cores_each)?.map(|total| total / cores_each);
-    Ok(conf.count(INSTANCES, 1)?.or(by_cores).unwrap_or(DEFAULT_INSTANCES))
+    Ok(conf.count("spark.cores.max", cores_each)?.map(|total| total / cores_each))
+}
+
+/// Those that are set of the keys that say how quickly Spark's own rule adds executors.
+pub(crate) fn ramp_keys_in(conf: &SparkConf) -> Vec<&'static str> {
+    let keys = [
+        "spark.dynamicAllocation.schedulerBacklogTimeout",
+        "spark.dynamicAllocation.sustainedSchedulerBacklogTimeout",
+    ];
+    keys.into_iter().filter(|key| conf.get(key).is_some()).collect()
+}
+
+/// On Kubernetes, Spark deletes a pod that is no longer wanted only once it is as old as the idle timeout.
+pub(crate) fn pending_pod_lifetime(conf: &SparkConf) -> Millis {
+    if conf.master() != Master::Kubernetes {
+        return Millis(0);
+    }
+    let timeout = conf.time("spark.dynamicAllocation.executorIdleTimeout", "s", Millis(0));
+    timeout.unwrap_or_default().unwrap_or(LONGEST_PENDING_POD).min(LONGEST_PENDING_POD)
 }
 
 impl Migration {

@@ -33,6 +33,10 @@ pub enum Event {
     /// Shuffle files were migrated to this executor.
     ShuffleReceived(ExecutorId, ShuffleId),
     ShuffleCleaned(ShuffleId),
+    /// Whether the executor holds state of a running stream.
+    HoldsState(ExecutorId, bool),
+    /// The application's own code has asked for this many executors in all.
+    ExecutorsRequested(u32),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -104,6 +108,10 @@ pub struct Snapshot {
     pub checkpoints: Vec<RddId>,
     /// Barrier stages that Spark will not submit until this many slots of a profile exist.
     pub gangs: Vec<(ProfileId, u32)>,
+    /// See [`Event::ExecutorsRequested`].
+    pub requested_executors: Option<u32>,
+    /// New executors run one task at a time, whatever their size.
+    pub one_task_each: bool,
     /// More of its blocks and its shuffles' holders follow, as [`SnapshotPart`]s.
     pub is_partial: bool,
 }
@@ -121,6 +129,7 @@ pub struct ExecutorState {
     pub id: ExecutorId,
     pub profile: ProfileId,
     pub status: Status,
+    pub holds_state: bool,
 }
 
 /// Whether an executor is on its way out.

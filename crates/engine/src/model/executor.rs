@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::event::Status;
 use crate::ids::{ProfileId, RddId, ShuffleId, TaskId};
+use crate::reasons::Loss;
 use crate::time::Time;
 use crate::usage::Activity;
 
@@ -17,6 +18,10 @@ pub struct Executor {
     pub last_task: Option<TaskId>,
     /// When it registered or its last task ended.
     pub idle_since: Time,
+    /// It holds state of a running stream. Spark cannot move that, only load it again from the stream's checkpoint.
+    pub holds_state: bool,
+    /// Its peers have refused its data, and are not offered it again before this.
+    pub refused_until: Time,
     /// See [`Model::is_pinned`](super::Model::is_pinned).
     pub(super) pinned_in_round: Option<u32>,
     /// For each shuffle, whether Spark's shuffle tracking knows of it too. That misses some.
@@ -43,6 +48,8 @@ impl Executor {
             running: 0,
             last_task: None,
             idle_since: now,
+            holds_state: false,
+            refused_until: Time::default(),
             pinned_in_round: None,
             shuffles: BTreeMap::new(),
             tracked_shuffles: 0,
@@ -65,10 +72,20 @@ impl Executor {
         self.shuffles.len() + self.blocks as usize
     }
 
+    /// What would go with it.
+    pub fn loss(&self) -> Loss {
+        Loss {
+            tasks: self.running.into(),
+            cached_blocks: self.blocks.into(),
+            shuffle_outputs: self.shuffles.len() as u64,
+            streaming_states: self.holds_state.into(),
+        }
+    }
+
     pub fn activity(&self) -> Activity {
         match () {
             () if self.running > 0 => Activity::Busy,
-            () if self.has_cache() => Activity::HoldsCache,
+            () if self.has_cache() || self.holds_state => Activity::HoldsCache,
             () if !self.shuffles.is_empty() => Activity::HoldsShuffle,
             () => Activity::Idle,
         }

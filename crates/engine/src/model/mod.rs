@@ -131,17 +131,30 @@ impl Model {
         !self.checkpoints.is_empty()
     }
 
-    /// Whether losing the executor would lose work. `needed` is [`Jobs::needed_shuffles`].
-    pub fn holds_needed(&self, executor: &Executor, needed: &HashSet<ShuffleId>) -> bool {
-        (!needed.is_empty() && executor.shuffles().any(|shuffle| needed.contains(&shuffle)))
-            || self.holds_checkpoint(executor)
+    /// Whether losing the executor would lose the work of a running job, or what cannot be computed again.
+    pub fn holds_needed(&self, executor: &Executor) -> bool {
+        self.holds_needed_shuffle(executor) || self.holds_checkpoint(executor)
+    }
+
+    pub fn holds_needed_shuffle(&self, executor: &Executor) -> bool {
+        let needed = self.jobs.needed_shuffles();
+        !needed.is_empty() && executor.shuffles().any(|shuffle| needed.contains(&shuffle))
+    }
+
+    /// The tasks of the largest barrier stage of `profile` that is open or waits, or 0.
+    pub fn barrier_tasks(&self, profile: ProfileId) -> u32 {
+        let waiting = self.waiting_gangs.range((profile, 0)..=(profile, u32::MAX)).next_back();
+        waiting.map_or(0, |&(_, slots)| slots).max(self.demand.barrier_slots(profile))
     }
 
     /// How many executors of `profile` a barrier stage needs at once, or 0.
     pub fn gang(&self, profile: ProfileId) -> u32 {
-        let waiting = self.waiting_gangs.range((profile, 0)..=(profile, u32::MAX)).next_back();
-        let slots = waiting.map_or(0, |&(_, slots)| slots).max(self.demand.barrier_slots(profile));
-        self.profiles.get(&profile).map_or(0, |profile| slots.div_ceil(profile.slots))
+        let tasks = self.barrier_tasks(profile);
+        self.profiles.get(&profile).map_or(0, |profile| tasks.div_ceil(profile.slots))
+    }
+
+    pub fn set_refused_until(&mut self, executor: ExecutorId, until: Time) {
+        self.executors.change(executor, |executor| executor.refused_until = until);
     }
 
     pub fn set_status(&mut self, executor: ExecutorId, status: Status) {
@@ -186,7 +199,10 @@ impl Model {
             Event::ExecutorAdded(id, profile) if self.profiles.contains_key(&profile) => {
                 self.executors.add(now, id, profile);
             }
-            Event::ExecutorAdded(..) => {}
+            Event::ExecutorAdded(..) | Event::ExecutorsRequested(_) => {}
+            Event::HoldsState(id, holds) => {
+                self.executors.change(id, |executor| executor.holds_state = holds)
+            }
             Event::ExecutorRemoved(id) => self.executors.remove(id),
             Event::BlockCached { block, on_disk } => self.cache_block(block, on_disk),
             Event::BlockDropped(block) => self.executors.drop_block(block),
@@ -262,6 +278,9 @@ impl Model {
     /// Replaces the model with a snapshot. An executor that was idle and still is keeps its idle clock.
     pub fn replace(&mut self, now: Time, snapshot: Snapshot) {
         self.replace_executors(now, &snapshot.executors);
+        if snapshot.one_task_each {
+            self.profiles.values_mut().for_each(|profile| profile.slots = 1);
+        }
 
         let stages = snapshot.stages.into_iter();
         let stages =
@@ -334,6 +353,7 @@ impl Model {
         gone.into_iter().for_each(|id| self.executors.remove(id));
         for state in listed {
             self.apply(now, &Event::ExecutorAdded(state.id, state.profile));
+            self.apply(now, &Event::HoldsState(state.id, state.holds_state));
             // "Active" may be older than a request of ours that is on its way.
             if state.status != Status::Active {
                 self.executors.set_status(state.id, state.status);

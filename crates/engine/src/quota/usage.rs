@@ -16,7 +16,7 @@ pub enum PreemptionClass {
     Unreachable,
     /// It can leave with no work lost. Those who have less than their share may have it.
     Surplus,
-    /// It is part of a minimum, or holds needed data that cannot move. Only a guarantee takes it.
+    /// It is part of a minimum, or holds data that cannot move. Only a guarantee takes it.
     Protected,
     /// It belongs to a barrier stage, and goes only with all the others.
     Gang,

@@ -137,9 +137,10 @@ impl Preemptor {
             return false;
         }
         let mut leaves = Vec::new();
+        let cause = if claim.is_guaranteed() { ReleaseCause::Guarantee } else { ReleaseCause::Preempted };
         for (&victim, count) in &mut victims {
             cluster.change(victim, |consumer, cx| {
-                *count = consumer.release_victims(cx, ReleaseCause::Preempted);
+                *count = consumer.release_victims(cx, cause);
                 leaves.push(consumer.leaf());
             });
             allocator.follow(cluster, victim);
@@ -164,7 +165,7 @@ impl Preemptor {
                 .iter()
                 .any(|(_, it)| cluster.quota().is_short_of_a_guarantee(it.leaf))
             {
-                (PreemptionClass::Driver, ReleaseCause::Preempted)
+                (PreemptionClass::Driver, ReleaseCause::Guarantee)
             } else {
                 (PreemptionClass::Surplus, ReleaseCause::Preempted)
             };

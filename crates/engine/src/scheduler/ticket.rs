@@ -226,7 +226,7 @@ impl Consumer for Ticket {
 
     fn handle_hello(&mut self, cx: &mut Context, is_returning: bool) {
         let Terms { settings, profile, .. } = &self.terms;
-        self.mailbox.welcome(terms::default_parallelism(cx.quota, self.leaf, settings, &profile.shape));
+        self.mailbox.welcome(terms::welcome(cx.quota, self.leaf, settings, &profile.shape));
         if is_returning && !self.is_waiting() {
             self.mailbox.push(Message::Admitted);
         }
@@ -234,7 +234,7 @@ impl Consumer for Ticket {
 
     /// Whoever submits a driver to the cluster may be gone long before it starts.
     fn handle_disconnect(&mut self, cx: &mut Context) {
-        if self.is_waiting() || self.terms.driver.is_none() || !self.is_enforced() {
+        if self.is_waiting() || !self.registration.conf.is_in_cluster_mode() || !self.is_enforced() {
             self.end(cx, EndReason::LeftQueue);
         }
     }

@@ -4,18 +4,23 @@ use super::grant_tracker::GrantTracker;
 use super::{Admission, Charge, Contact};
 use crate::context::Context;
 use crate::model::Headcount;
-use crate::time::Time;
+use crate::time::{Millis, Time};
+
+/// A cluster manager that has the capacity starts an executor within this.
+const TIME_TO_FILL: Millis = Millis::from_secs(30);
 
 /// One profile of an attached application. Its grant is never above what is admitted as staying.
 #[derive(Clone, Debug, Default)]
 pub struct Attached {
     tracker: GrantTracker,
     charge: Charge,
+    /// How much of the grant has no executor, and when the next one is overdue.
+    unfilled: Option<(u32, Time)>,
 }
 
 impl Attached {
     pub fn recovered(cx: &Context, charge: Charge) -> Self {
-        Self { tracker: GrantTracker::recovered(charge.held(), cx.next_generation), charge }
+        Self { tracker: GrantTracker::recovered(charge.held(), cx.next_generation), charge, unfilled: None }
     }
 
     pub fn charge(&self) -> &Charge {
@@ -72,6 +77,20 @@ impl Attached {
         };
         self.charge.follow(cx.now, kept, held);
         self.tracker.set(self.granted().min(self.charge.staying()), cx.next_generation);
+
+        let unfilled =
+            if contact == Contact::Current { self.granted().saturating_sub(count.active) } else { 0 };
+        let overdue_at = self.unfilled.map_or(cx.now + TIME_TO_FILL, |(_, at)| at);
+        self.unfilled = (unfilled > 0).then_some((unfilled, overdue_at));
+    }
+
+    pub fn note_arrival(&mut self) {
+        self.tracker.note_arrival();
+        self.unfilled = None;
+    }
+
+    pub fn long_unfilled(&self, now: Time) -> Option<u32> {
+        self.unfilled.filter(|&(_, overdue_at)| overdue_at <= now).map(|(count, _)| count)
     }
 
     pub fn tracker(&self) -> &GrantTracker {
@@ -82,8 +101,9 @@ impl Attached {
         &mut self.tracker
     }
 
-    pub fn deadline(&self, contact: Contact) -> Time {
+    pub fn deadline(&self, now: Time, contact: Contact) -> Time {
         let late = if contact == Contact::Current { self.tracker.deadline() } else { Time::NEVER };
-        late.min(self.charge.deadline())
+        let overdue = self.unfilled.map(|(_, at)| at).filter(|&at| at > now);
+        late.min(self.charge.deadline()).min(overdue.unwrap_or(Time::NEVER))
     }
 }

@@ -29,6 +29,8 @@ const CANCEL_AFTER: Millis = Millis::from_secs(10);
 pub struct ContainerOutcome {
     /// Executors that have been lost, or whose containers have gone or are being stopped.
     pub lost: Vec<ExecutorId>,
+    /// They exited as executors do when their driver stops them, so nothing is missed that they held.
+    pub exited_cleanly: bool,
     pub end: Option<EndReason>,
 }
 
@@ -228,7 +230,7 @@ impl Managed {
             }
             _ => self.back_off(cx, driver, id, &container, exit, LaunchFailure::Refused),
         };
-        ContainerOutcome { lost: vec![id], end }
+        ContainerOutcome { lost: vec![id], exited_cleanly: false, end }
     }
 
     pub fn handle_event(
@@ -280,7 +282,7 @@ impl Managed {
         } else {
             self.write_off(cx, driver, id, &exit);
         }
-        let executor = driver.model.executors.get(id);
+        let (executor, exited_cleanly) = (driver.model.executors.get(id), exit.cause == ExitCause::Completed);
         let was_expected =
             container.phase == Phase::Stopping || executor.is_some_and(|e| e.status == Status::Draining);
         let end = if was_expected || executor.is_some_and(|executor| executor.last_task.is_some()) {
@@ -292,7 +294,7 @@ impl Managed {
         } else {
             None
         };
-        ContainerOutcome { lost: vec![id], end }
+        ContainerOutcome { lost: vec![id], exited_cleanly, end }
     }
 
     /// The cluster manager's list was begun at `as_of`.

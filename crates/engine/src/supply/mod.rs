@@ -219,6 +219,12 @@ impl Supply {
             .map_or(0, |attached| attached.still_charged(model.executors.count(profile), more))
     }
 
+    /// How many granted executors the application's own cluster manager has not started, if none has come for long.
+    pub fn long_unfilled(&self, now: Time, profile: ProfileId) -> Option<u32> {
+        let Self::Attached(profiles) = self else { return None };
+        profiles.get(profile)?.long_unfilled(now)
+    }
+
     /// Launches `more` executors, the first of them from `warm`, or raises the grant by that many.
     pub fn grow(
         &mut self,
@@ -273,7 +279,7 @@ impl Supply {
     ) -> bool {
         match self {
             Self::Managed(managed) => return managed.register(cx, is_recovered, id, profile),
-            Self::Attached(profiles) => profiles.get_or_default(profile).tracker_mut().note_arrival(),
+            Self::Attached(profiles) => profiles.get_or_default(profile).note_arrival(),
             Self::Observed(_) => {}
         }
         cx.events.push(TimelineEvent::Registered { profile, executor: id, launched_at: None });
@@ -300,11 +306,11 @@ impl Supply {
         }
     }
 
-    pub fn handle_grant_applied(&mut self, cx: &Context, model: &Model, generation: u64) {
+    /// Executors that were starting under an earlier grant may arrive until `starts_end`.
+    pub fn handle_grant_applied(&mut self, model: &Model, generation: u64, starts_end: Time) {
         match self {
             Self::Managed(managed) => managed.note_driver_heard(),
             Self::Attached(profiles) => {
-                let starts_end = cx.now + cx.options.settle_time;
                 for (profile, attached) in profiles.iter_mut() {
                     attached.tracker_mut().acknowledge(
                         generation,
@@ -343,9 +349,10 @@ impl Supply {
     pub fn deadline(&self, cx: &Context, contact: Contact) -> Time {
         match self {
             Self::Managed(managed) if contact == Contact::Current => managed.deadline(cx),
-            Self::Attached(profiles) => {
-                profiles.iter().map(|(_, attached)| attached.deadline(contact)).fold(Time::NEVER, Time::min)
-            }
+            Self::Attached(profiles) => profiles
+                .iter()
+                .map(|(_, attached)| attached.deadline(cx.now, contact))
+                .fold(Time::NEVER, Time::min),
             Self::Managed(_) | Self::Observed(_) => Time::NEVER,
         }
     }

@@ -121,8 +121,12 @@ fn a_snapshot_does_not_visit_the_shuffle_files_that_it_leaves_as_they_are() {
     for n in 0..200 * 500 {
         model.apply(NOW, &Event::ShuffleReceived(ExecutorId(n % 200), ShuffleId(n / 200)));
     }
-    let executor =
-        |id| ExecutorState { id: ExecutorId(id), profile: ProfileId::DEFAULT, status: Status::Active };
+    let executor = |id| ExecutorState {
+        id: ExecutorId(id),
+        profile: ProfileId::DEFAULT,
+        status: Status::Active,
+        holds_state: false,
+    };
     let snapshot = Snapshot {
         executors: (0..200).map(executor).collect(),
         shuffles: (0..500).map(|id| (ShuffleId(id), Vec::new())).collect(),

@@ -1,11 +1,13 @@
 //! Every wait and every held executor has a reason.
 
+use apportion_engine::reasons::EndReason;
 use apportion_engine::status::Explanation;
+use apportion_engine::timeline::DecisionKind;
 use apportion_engine::usage::Activity;
 use apportion_engine::*;
 use apportion_testkit::driver::tasks;
 
-use crate::world::{World, application, guaranteed, tenant};
+use crate::world::{Launches, World, application, guaranteed, tenant};
 
 fn explain(world: &World, app: AppId) -> Explanation {
     world.engine.explain(world.now, app, |tenant| tenant != "secret").unwrap()
@@ -91,10 +93,8 @@ fn the_timeline_has_decisions_counts_and_bars_and_outlives_a_restart() {
     let app = world.run_in("batch", "", tasks(100, 10));
     world.pass(20);
     world.run_in("owner", "minExecutors=1", tasks(1, 1));
-    assert!(
-        stays(&world, app)
-            .contains(&("leaving after 1 running task: preempted for another application".to_owned(), None))
-    );
+    let leaving = "leaving after 1 running task: preempted for another application's guarantee";
+    assert!(stays(&world, app).contains(&(leaving.to_owned(), None)));
     world.pass(100);
     world.restart();
 
@@ -110,7 +110,7 @@ fn the_timeline_has_decisions_counts_and_bars_and_outlives_a_restart() {
             "waits because the cluster's max of 2 executors is reached",
         ]
     );
-    assert!(decisions.contains(&"gives up executor 1: preempted for another application"), "{decisions:?}");
+    assert_eq!(timeline.releases[0].1, "gives up executor 1: preempted for another application's guarantee");
     assert!(
         !decisions.windows(3).any(|run| run.iter().all(|text| text.starts_with("wants"))),
         "{decisions:?}"
@@ -121,4 +121,43 @@ fn the_timeline_has_decisions_counts_and_bars_and_outlives_a_restart() {
         bar.starts_with(&[Some(Activity::Starting), Some(Activity::Busy)]) && bar.ends_with(&[None]),
         "{bar:?}"
     );
+}
+
+#[test]
+fn routine_decisions_push_no_release_out_of_the_timeline() {
+    let mut world = World::of(8);
+    let app = world.run("executorIdleTimeout=5s", tasks(1, 1));
+    world.pass(10);
+    world.submit(app, tasks(1, 10_000));
+    world.pass(10);
+    let releases = world.told(app, DecisionKind::Release);
+    assert_eq!(releases[0], "gives up executor 1: idle for longer than the timeout");
+
+    world.launches = Launches::Hang;
+    for _ in 0..20 {
+        world.submit(app, tasks(3, 1));
+        world.pass(2);
+        world.driver(app).cancel_jobs();
+        world.submit(app, tasks(1, 10_000));
+        world.pass(10);
+    }
+    assert_eq!(world.told(app, DecisionKind::Routine).len(), 40);
+    assert_eq!(world.told(app, DecisionKind::Release)[..releases.len()], releases);
+}
+
+#[test]
+fn an_executor_that_leaves_before_the_timeout_is_not_said_to_have_timed_out() {
+    let mut world = World::of(8);
+    let app = world.run("spark.apportion.policy=adaptive executorIdleTimeout=1h", tasks(80, 10));
+    world.pass_until_done(app);
+    world.pass(300);
+    let reasons: Vec<_> = world.told(app, DecisionKind::Release);
+    assert!(reasons[0].ends_with("its application's tasks fit on fewer executors"), "{reasons:?}");
+    assert!(!reasons.iter().any(|reason| reason.contains("timeout")), "{reasons:?}");
+}
+
+/// Stored applications are told apart by them.
+#[test]
+fn the_words_for_success_stay_as_they_were_released() {
+    assert_eq!(EndReason::Finished.to_string(), "its driver finished");
 }

@@ -145,7 +145,7 @@ fn a_busy_holder_of_needed_shuffle_is_drained_and_its_blocks_are_migrated() {
 }
 
 #[test]
-fn with_migration_off_needed_shuffle_is_not_taken_for_fairness() {
+fn with_migration_off_shuffle_is_not_taken_for_fairness() {
     let off = TenantSpec { migrate: Some(false), ..tenant("etl", []) };
     for (spec, settings) in [(off, ""), (tenant("etl", []), "spark.decommission.enabled=false")] {
         let mut world = World::new([("executors", 4)], vec![spec]);
@@ -156,6 +156,9 @@ fn with_migration_off_needed_shuffle_is_not_taken_for_fairness() {
         assert_eq!((world.status(batch).running, world.holds(other)), (4, 0));
 
         world.pass_until_done(batch);
+        world.pass(20);
+        assert_eq!(world.holds(other), 0, "a later job may read it");
+        world.send(batch, [Event::ShuffleCleaned(ShuffleId(1))]);
         world.pass(20);
         assert!(world.holds(other) >= 3 && !world.driver(batch).lost_work);
     }

@@ -18,6 +18,7 @@ metadata:
   labels: {{- include "apportion.labels" $ | nindent 4 }}
 rules:
   - { apiGroups: [""], resources: [pods], verbs: [create, get, list, watch, delete] }
+  - { apiGroups: [""], resources: [pods/log], verbs: [get] }
   - { apiGroups: [""], resources: [secrets], verbs: [create, delete] }
   {{- if $.Values.cluster.warm }}
   - { apiGroups: [""], resources: [pods/attach], verbs: [create, get] }

@@ -116,7 +116,7 @@ final class Agent {
     return output.readLine();
   }
 
-  /** The agent takes the end of its input as the goodbye, and goes on trying to deliver it after this returns. */
+  /** The agent goes on trying to deliver the goodbye after this returns. */
   void finish() throws IOException, InterruptedException {
     input.close();
     process.waitFor(2, TimeUnit.SECONDS);

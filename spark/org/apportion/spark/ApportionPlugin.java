@@ -10,9 +10,9 @@ import org.apache.spark.scheduler.cluster.CoarseGrainedClusterMessages.RetrieveS
 import org.apache.spark.scheduler.cluster.CoarseGrainedSchedulerBackend;
 import scala.reflect.ClassTag$;
 
-/** The way in for an application with a master of its own: list this class in {@code spark.plugins}. */
+/** The way in for an application with a master of its own: list this class in {@code spark.plugins.defaultList}. */
 public final class ApportionPlugin implements SparkPlugin {
-  private static final String PLUGINS = "spark.plugins";
+  private static final String[] LISTS = {"spark.plugins.defaultList", "spark.plugins"};
 
   public ApportionPlugin() {}
 
@@ -26,22 +26,21 @@ public final class ApportionPlugin implements SparkPlugin {
     return null;
   }
 
-  /**
-   * Executors do not have this jar, and would fail on a plugin that they cannot load. Spark fixes their
-   * configuration when the first one asks for it. The result asks first, and then lists the plugin again.
-   */
-  static Runnable removeFromConf(SparkContext sc) {
-    if (!sc.conf().contains(PLUGINS)) {
-      return () -> {};
+  /** Executors do not have this jar, and would fail on a plugin that they cannot load. */
+  static Overrides unlist(SparkContext sc, Overrides overrides) {
+    for (String key : LISTS) {
+      if (sc.conf().contains(key)) {
+        overrides.set(key, Arrays.stream(sc.conf().get(key).split(","))
+            .filter(plugin -> !plugin.trim().equals(ApportionPlugin.class.getName()))
+            .collect(Collectors.joining(",")));
+      }
     }
-    String all = sc.conf().get(PLUGINS);
-    sc.conf().set(PLUGINS, Arrays.stream(all.split(","))
-        .filter(plugin -> !plugin.trim().equals(ApportionPlugin.class.getName()))
-        .collect(Collectors.joining(",")));
-    return () -> {
-      CoarseGrainedSchedulerBackend backend = (CoarseGrainedSchedulerBackend) sc.schedulerBackend();
-      backend.driverEndpoint().askSync(new RetrieveSparkAppConfig(0), ClassTag$.MODULE$.Object());
-      sc.conf().set(PLUGINS, all);
-    };
+    return overrides;
+  }
+
+  /** Spark fixes the executors' settings when the first one asks for them. This asks first. */
+  static void fixExecutorsSettings(SparkContext sc) {
+    CoarseGrainedSchedulerBackend backend = (CoarseGrainedSchedulerBackend) sc.schedulerBackend();
+    backend.driverEndpoint().askSync(new RetrieveSparkAppConfig(0), ClassTag$.MODULE$.Object());
   }
 }

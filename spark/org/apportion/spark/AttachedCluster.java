@@ -8,8 +8,6 @@ import java.util.Map;
 import java.util.concurrent.Future;
 import java.util.concurrent.ScheduledExecutorService;
 import java.util.concurrent.TimeUnit;
-import org.apache.spark.ExecutorAllocationManager;
-import org.apache.spark.SparkConf;
 import org.apache.spark.SparkContext;
 import org.apache.spark.api.plugin.DriverPlugin;
 import org.apache.spark.api.plugin.PluginContext;
@@ -17,56 +15,35 @@ import org.apache.spark.util.ThreadUtils;
 
 /** Attached mode: the application keeps its own cluster manager, and asks it for what the coordinator grants. */
 final class AttachedCluster implements DriverPlugin, Cluster {
-  /**
-   * Holds the application at no executors until it has a grant. With dynamic allocation off, a standalone Master
-   * would give it every free core as it registers.
-   */
-  private static final String[][] WHILE_STARTING = {
-    {Takeover.DYNAMIC, "true"},
-    {"spark.dynamicAllocation.minExecutors", "0"},
-    {"spark.dynamicAllocation.initialExecutors", "0"},
-    {"spark.dynamicAllocation.shuffleTracking.enabled", "true"},
-    {"spark.executor.instances", "0"},
-  };
-
-  private static final long REPEAT_SECONDS = 5;
+  private static final long RETRY_SECONDS = 5;
+  /** A standalone Master logs each request, and fails over more rarely than YARN restarts an application's master. */
+  private static final long REPEAT_ON_STANDALONE_SECONDS = 30;
 
   private final Locality locality = new Locality();
   private final ScheduledExecutorService timer = ThreadUtils.newDaemonSingleThreadScheduledExecutor("apportion-timer");
   private SparkContext sc;
-  private SparkConf usersConf;
+  private AttachedStart start;
+  private OwnRequests ownRequests;
   private Session session;
   private JsonNode latest;
+  private Runnable acknowledgeLatest;
   private Future<?> repeat;
 
   @Override
   public Map<String, String> init(SparkContext context, PluginContext plugin) {
     sc = context;
-    usersConf = Takeover.usersConf(sc);
-    for (String[] setting : WHILE_STARTING) {
-      sc.conf().set(setting[0], setting[1]);
-    }
+    start = new AttachedStart(sc);
     return Collections.emptyMap();
   }
 
   /** The first call that comes when the backend has started. */
   @Override
   public void registerMetrics(String applicationId, PluginContext plugin) {
-    ExecutorAllocationManager sparks = sc.executorAllocationManager().get();
-    sparks.stop();
-    sc.removeSparkListener(sparks.listener());
-    sc.removeSparkListener(sparks.executorMonitor());
-    for (String[] setting : WHILE_STARTING) {
-      if (usersConf.contains(setting[0])) {
-        sc.conf().set(setting[0], usersConf.get(setting[0]));
-      } else {
-        sc.conf().remove(setting[0]);
-      }
-    }
-    Takeover.turnOffSparksFlag(sc, usersConf);
-    ApportionPlugin.removeFromConf(sc).run();
+    start.finish();
     sc.listenerBus().addToManagementQueue(locality);
-    session = new Session(sc, usersConf, this);
+    ownRequests = new OwnRequests(sc, () -> timer.execute(this::applyLatest));
+    session = new Session(sc, this, ownRequests);
+    session.readiness().await();
   }
 
   @Override
@@ -84,32 +61,35 @@ final class AttachedCluster implements DriverPlugin, Cluster {
 
   @Override
   public synchronized void apply(JsonNode grant, Runnable acknowledge) {
+    latest = grant;
+    acknowledgeLatest = acknowledge;
+    applyLatest();
+  }
+
+  private synchronized void applyLatest() {
     if (repeat != null) {
       repeat.cancel(false);
     }
-    latest = grant;
-    boolean accepted = request(grant.path("executors"));
+    if (latest == null || timer.isShutdown()) {
+      return;
+    }
+    boolean accepted = request(latest.path("executors"));
     if (accepted) {
-      acknowledge.run();
+      acknowledgeLatest.run();
     }
-    // YARN forgets the total when it restarts the application's master.
-    if (!timer.isShutdown() && (!accepted || sc.master().equals("yarn"))) {
-      repeat = timer.schedule(() -> applyAgain(grant, acknowledge), REPEAT_SECONDS, TimeUnit.SECONDS);
-    }
-  }
-
-  private synchronized void applyAgain(JsonNode grant, Runnable acknowledge) {
-    if (grant == latest) {
-      apply(grant, acknowledge);
+    // YARN forgets the total when it restarts the application's master, and so does a Master that fails over.
+    if (!accepted || sc.master().equals("yarn")) {
+      repeat = timer.schedule(this::applyLatest, RETRY_SECONDS, TimeUnit.SECONDS);
+    } else if (sc.master().startsWith("spark")) {
+      repeat = timer.schedule(this::applyLatest, REPEAT_ON_STANDALONE_SECONDS, TimeUnit.SECONDS);
     }
   }
 
   private boolean request(JsonNode executors) {
     Map<Integer, Integer> totals = new HashMap<>();
     executors.fieldNames().forEachRemaining(id -> totals.put(Integer.valueOf(id), executors.get(id).asInt()));
-    Object[] request = {Internals.map(totals), Internals.map(locality.tasks()), Internals.map(locality.hosts())};
     try {
-      return (Boolean) Internals.call(sc.schedulerBackend(), "requestTotalExecutors", request);
+      return ownRequests.replaceWith(totals, locality.tasks(), locality.hosts());
     } catch (IllegalStateException e) {
       Session.LOG.warn("The cluster manager did not take the new total; trying again: {}", e.getMessage());
       return false;

@@ -8,8 +8,10 @@ interface Cluster {
   /** Adds the mode, and what goes with it. */
   void describe(ObjectNode hello);
 
+  default void welcome(JsonNode welcome) {}
+
   /** Calls {@code acknowledge} once the grant is in force, if the coordinator needs to know. */
-  void apply(JsonNode grant, Runnable acknowledge);
+  default void apply(JsonNode grant, Runnable acknowledge) {}
 
   /** If so, the application is never changed, held up or failed. */
   default boolean onlyObserves() {

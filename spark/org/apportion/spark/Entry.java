@@ -1,6 +1,8 @@
 package org.apportion.spark;
 
+import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.io.IOException;
+import java.lang.management.ManagementFactory;
 import java.util.Collections;
 import java.util.Map;
 import org.apache.spark.SparkContext;
@@ -9,12 +11,17 @@ import org.apache.spark.api.plugin.PluginContext;
 
 /** Decides, before Spark's allocator starts, whether the application is attached or only observed. */
 final class Entry implements DriverPlugin {
+  private static final String WAIT = "spark.apportion.waitTimeout";
+  private static final String AM_WAIT = "spark.yarn.am.waitTime";
+  private static final long MARGIN_MS = 2000;
+
   private DriverPlugin chosen = new DriverPlugin() {};
 
   @Override
   public Map<String, String> init(SparkContext sc, PluginContext plugin) {
-    if (sc.isLocal()) {
-      Session.LOG.warn("Apportion has nothing to allocate: master {} runs tasks in the driver.", sc.master());
+    String master = sc.master().startsWith("k8s") ? sc.conf().get("spark.kubernetes.driver.master", "") : sc.master();
+    if (sc.isLocal() || master.matches("local(\\[.*)?")) {
+      Session.LOG.warn("Apportion has nothing to allocate: master {} runs tasks in the driver.", master);
     } else if (!sc.master().startsWith(ManagedClusterManager.MASTER_PREFIX)) {
       boolean asked = sc.conf().get("spark.apportion.mode", "").trim().equalsIgnoreCase("observe");
       chosen = asked || tenantObserves(sc) ? new ObservedCluster() : new AttachedCluster();
@@ -24,12 +31,31 @@ final class Entry implements DriverPlugin {
   }
 
   private static boolean tenantObserves(SparkContext sc) {
+    ObjectNode hello = Hello.beforeStart(sc).put("mode", "MODE_ATTACHED");
+    boolean isCutShort = cutWaitShort(sc, (ObjectNode) hello.get("conf"));
     try {
-      Agent agent = new Agent(sc.conf(), Hello.beforeStart(sc, sc.conf()).put("mode", "MODE_ATTACHED"), "consult");
-      return agent.answer().path("mode").asText().equals("MODE_OBSERVE");
+      return new Agent(sc.conf(), hello, "consult").answer().path("mode").asText().equals("MODE_OBSERVE");
     } catch (IOException e) {
       throw Agent.failure(e);
+    } catch (IllegalStateException refusal) {
+      if (isCutShort) {
+        throw new IllegalStateException(refusal.getMessage() + " (" + AM_WAIT + " bounds the wait)");
+      }
+      throw refusal;
     }
+  }
+
+  /** YARN's ApplicationMaster gives up on a driver whose context is late, with a message that names no cause. */
+  private static boolean cutWaitShort(SparkContext sc, ObjectNode settings) {
+    if (!sc.master().equals("yarn") || !sc.deployMode().equals("cluster")) {
+      return false;
+    }
+    long left = sc.conf().getTimeAsMs(AM_WAIT, "100s") - ManagementFactory.getRuntimeMXBean().getUptime() - MARGIN_MS;
+    if (left / 1000 >= sc.conf().getTimeAsSeconds(WAIT, "5min")) {
+      return false;
+    }
+    settings.put(WAIT, Math.max(left, MARGIN_MS) + "ms");
+    return true;
   }
 
   @Override

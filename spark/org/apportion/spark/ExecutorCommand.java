@@ -13,6 +13,7 @@ import scala.Tuple2;
 
 /** What a cluster manager has to pass to an executor. The rest it fetches from the driver. */
 final class ExecutorCommand {
+  private static final String LIBRARY_PATH = "LD_LIBRARY_PATH";
   private static final String[] HOST_VARIABLES = {
     "SPARK_HOME", "SPARK_CONF_DIR", "SPARK_DIST_CLASSPATH", "HADOOP_CONF_DIR", "PATH", "HOME", "LANG", "LC_ALL", "TZ"
   };
@@ -26,8 +27,11 @@ final class ExecutorCommand {
     ObjectNode command = Json.object().put("driverUrl", url);
     command.put("moduleOptions", JavaModuleOptions.defaultModuleOptions().split(" ").length);
     addJavaOptions(conf, command.putArray("javaOptions"));
-    if (conf.contains("spark.executor.extraClassPath")) {
-      command.putArray("classPath").add(conf.get("spark.executor.extraClassPath"));
+    ArrayNode classPath = command.putArray("classPath");
+    for (String key : new String[] {"spark.executor.defaultExtraClassPath", "spark.executor.extraClassPath"}) {
+      if (conf.contains(key)) {
+        classPath.add(Hello.resolved(conf, key));
+      }
     }
     addEnvironment(sc, command.putObject("environment"));
 
@@ -42,7 +46,8 @@ final class ExecutorCommand {
 
   private static void addJavaOptions(SparkConf conf, ArrayNode options) {
     String given = String.join(" ", JavaModuleOptions.defaultModuleOptions(),
-        conf.get("spark.executor.defaultJavaOptions", ""), conf.get("spark.executor.extraJavaOptions", ""));
+        Hello.resolved(conf, "spark.executor.defaultJavaOptions"),
+        Hello.resolved(conf, "spark.executor.extraJavaOptions"));
     Internals.<String>list(Internals.call(Utils$.MODULE$, "splitCommandString", given)).forEach(options::add);
     // These are needed to reach the driver at all.
     for (Tuple2<String, String> setting : conf.getAll()) {
@@ -53,14 +58,15 @@ final class ExecutorCommand {
   }
 
   private static void addEnvironment(SparkContext sc, ObjectNode environment) {
-    if (sc.conf().contains("spark.executor.extraLibraryPath")) {
-      environment.put("LD_LIBRARY_PATH", sc.conf().get("spark.executor.extraLibraryPath"));
-    }
     SecurityManager security = sc.env().securityManager();
     if (security.isAuthenticationEnabled()) {
       environment.put(SecurityManager.ENV_AUTH_SECRET(), security.getSecretKey());
     }
     Internals.<Tuple2<String, String>>list(sc.executorEnvs()).forEach(entry -> environment.put(entry._1(), entry._2()));
+    if (sc.conf().contains("spark.executor.extraLibraryPath")) {
+      String own = environment.has(LIBRARY_PATH) ? ":" + environment.get(LIBRARY_PATH).asText() : "";
+      environment.put(LIBRARY_PATH, Hello.resolved(sc.conf(), "spark.executor.extraLibraryPath") + own);
+    }
     if (sc.conf().getBoolean("spark.ssl.rpc.enabled", false)) {
       Internals.<Tuple2<String, String>>list(security, "getEnvironmentForSslRpcPasswords")
           .forEach(entry -> environment.put(entry._1(), entry._2()));

@@ -1,11 +1,16 @@
 package org.apportion.spark;
 
+import java.lang.reflect.AccessibleObject;
 import java.lang.reflect.Field;
 import java.lang.reflect.InvocationTargetException;
 import java.lang.reflect.Method;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
+import org.apache.spark.SparkContext;
+import org.apache.spark.rpc.netty.Dispatcher;
+import org.apache.spark.rpc.netty.NettyRpcEnv;
 
 /**
  * Reaches into Scala and Spark in ways that work on Scala 2.12 and 2.13 alike.
@@ -16,7 +21,17 @@ final class Internals {
   private Internals() {}
 
   static Object call(Object target, String name, Object... arguments) {
-    for (Method method : target.getClass().getMethods()) {
+    return invoke(target.getClass().getMethods(), target, name, arguments);
+  }
+
+  static Object callPrivate(Object target, Class<?> owner, String name, Object... arguments) {
+    Method[] methods = owner.getDeclaredMethods();
+    AccessibleObject.setAccessible(methods, true);
+    return invoke(methods, target, name, arguments);
+  }
+
+  private static Object invoke(Method[] methods, Object target, String name, Object... arguments) {
+    for (Method method : methods) {
       if (method.getName().equals(name) && method.getParameterCount() == arguments.length) {
         try {
           return method.invoke(target, arguments);
@@ -28,6 +43,22 @@ final class Internals {
       }
     }
     throw unsupported(target, name, null);
+  }
+
+  /** For a class with one constructor. */
+  static Object create(Class<?> type, Object... arguments) {
+    try {
+      return type.getConstructors()[0].newInstance(arguments);
+    } catch (ReflectiveOperationException e) {
+      throw unsupported(type, type.getSimpleName(), e);
+    }
+  }
+
+  /** The driver's RPC endpoint of this class, or null. */
+  static Object endpoint(SparkContext sc, String className) {
+    Object dispatcher = get(sc.env().rpcEnv(), NettyRpcEnv.class, "dispatcher");
+    Set<?> endpoints = ((Map<?, ?>) get(dispatcher, Dispatcher.class, "endpointRefs")).keySet();
+    return endpoints.stream().filter(each -> each.getClass().getName().equals(className)).findAny().orElse(null);
   }
 
   static Object get(Object target, Class<?> owner, String name) {
@@ -46,8 +77,14 @@ final class Internals {
     }
   }
 
+  /** Scala puts its class's name in front of a private field that an inner class uses. */
   private static Field field(Class<?> owner, String name) throws NoSuchFieldException {
-    Field field = owner.getDeclaredField(name);
+    Field field;
+    try {
+      field = owner.getDeclaredField(name);
+    } catch (NoSuchFieldException e) {
+      field = owner.getDeclaredField(owner.getName().replace('.', '$') + "$$" + name);
+    }
     field.setAccessible(true);
     return field;
   }
@@ -78,8 +115,8 @@ final class Internals {
   static <T> scala.collection.immutable.List<T> seq(List<T> items) {
     Object empty = scala.collection.immutable.Nil$.MODULE$;
     scala.collection.immutable.List<T> seq = (scala.collection.immutable.List<T>) empty;
-    for (T item : items) {
-      seq = new scala.collection.immutable.$colon$colon<>(item, seq);
+    for (int at = items.size() - 1; at >= 0; at--) {
+      seq = new scala.collection.immutable.$colon$colon<>(items.get(at), seq);
     }
     return seq;
   }

@@ -1,6 +1,5 @@
 package org.apportion.spark;
 
-import org.apache.spark.SparkConf;
 import org.apache.spark.SparkContext;
 import org.apache.spark.resource.ResourceProfileManager;
 import org.apache.spark.scheduler.ExternalClusterManager;
@@ -33,11 +32,11 @@ public final class ManagedClusterManager implements ExternalClusterManager {
 
   @Override
   public SchedulerBackend createSchedulerBackend(SparkContext sc, String master, TaskScheduler scheduler) {
-    SparkConf users = Takeover.usersConf(sc);
-    Takeover.turnOffSparksFlag(sc, users);
+    // Or Spark would start an allocator of its own.
+    Overrides whileStarting = Takeover.begin(sc).set(Takeover.DYNAMIC, "false");
     // Spark allows resource profiles only under the cluster managers that it knows.
     Internals.set(sc.resourceProfileManager(), ResourceProfileManager.class, "isK8s", true);
-    return new ManagedBackend((TaskSchedulerImpl) scheduler, users);
+    return new ManagedBackend((TaskSchedulerImpl) scheduler, whileStarting);
   }
 
   @Override

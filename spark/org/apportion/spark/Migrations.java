@@ -1,31 +1,26 @@
 package org.apportion.spark;
 
-import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.ExecutorService;
 import java.util.function.Consumer;
 import org.apache.spark.MapOutputTrackerMaster;
 import org.apache.spark.SparkContext;
-import org.apache.spark.rpc.netty.Dispatcher;
-import org.apache.spark.rpc.netty.NettyRpcEnv;
 import org.apache.spark.scheduler.Stage;
 import org.apache.spark.scheduler.Task;
 import org.apache.spark.scheduler.TaskSchedulerImpl;
 import org.apache.spark.scheduler.TaskSetManager;
-import org.apache.spark.storage.BlockManagerId;
 import org.apache.spark.storage.BlockManagerInfo;
-import org.apache.spark.storage.BlockManagerMasterEndpoint;
 import org.apache.spark.storage.BlockManagerMessages.DecommissionBlockManager$;
-import org.apache.spark.storage.StorageStatus;
+import org.apache.spark.util.ThreadUtils;
 import scala.Option;
-import scala.Tuple2;
 import scala.reflect.ClassTag$;
 
 /**
- * Moves the blocks of cordoned executors to their peers.
+ * Moves the blocks of cordoned executors to their peers: first the cache, which may be refused, and then shuffle files.
  *
  * <p>Spark's own decommissioning makes the executor exit as soon as it has tried, whether or not its blocks arrived,
  * and under the tasks that are still fetching from it. Here only its block manager is decommissioned. The executor
@@ -35,56 +30,68 @@ import scala.reflect.ClassTag$;
 final class Migrations implements Runnable {
   private static final long CHECK_EVERY_MS = 200;
   private static final long COPYING = Long.MAX_VALUE;
+  private static final int CACHES_AT_ONCE = 8;
 
   private final SparkContext sc;
   private final TaskSchedulerImpl scheduler;
+  private final BlockManagers blockManagers;
+  private final CacheMover cacheMover;
   private final Consumer<String> release;
-  /** For each executor, the first task that will not fetch from it. */
+  private final Consumer<String> decline;
+  private final ExecutorService workers = ThreadUtils.newDaemonCachedThreadPool("apportion-cache", CACHES_AT_ONCE, 10);
+  /** From their start until they are declined, or their executor is let go. */
+  private final Set<String> begun = ConcurrentHashMap.newKeySet();
+  /** Those whose block manager is decommissioned, each with the first task that will not fetch from it. */
   private final Map<String, Long> underWay = new ConcurrentHashMap<>();
   private Thread watcher;
 
-  Migrations(SparkContext sc, Consumer<String> release) {
+  Migrations(SparkContext sc, BlockManagers blockManagers, Consumer<String> release, Consumer<String> decline) {
     this.sc = sc;
+    this.blockManagers = blockManagers;
     this.release = release;
+    this.decline = decline;
     scheduler = (TaskSchedulerImpl) sc.taskScheduler();
+    cacheMover = new CacheMover(sc, blockManagers);
   }
 
   /** Says whether the executor's block manager is known. Asking twice does no harm. */
-  synchronized boolean start(String executor) {
-    BlockManagerInfo blockManager = blockManagers().get(executor);
-    if (blockManager == null) {
-      return false;
+  boolean start(String executor, boolean keepsCache) {
+    BlockManagerInfo blockManager = blockManagers.byExecutor().get(executor);
+    if (blockManager != null && begun.add(executor)) {
+      Session.LOG.info("Migrating the blocks of executor {}", executor);
+      workers.execute(() -> migrate(executor, blockManager, keepsCache));
     }
-    Session.LOG.info("Migrating the blocks of executor {}", executor);
+    return blockManager != null;
+  }
+
+  /** If so, the executor must get no task: one that stored a block would fail. */
+  boolean hasBegun(String executor) {
+    return begun.contains(executor);
+  }
+
+  private void migrate(String executor, BlockManagerInfo blockManager, boolean keepsCache) {
+    boolean hasMoved = false;
+    try {
+      hasMoved = sc.conf().getBoolean("spark.storage.decommission.rddBlocks.enabled", true)
+          && cacheMover.move(blockManager, keepsCache);
+    } catch (Exception e) { // Scala throws checked exceptions without declaring them.
+      Session.LOG.warn("Cannot move the cached blocks of executor {}: {}", executor, e.toString());
+    }
+    if (hasMoved || !keepsCache) {
+      moveShuffles(executor, blockManager);
+    } else {
+      Session.LOG.warn("Executor {} keeps its cached blocks, since the other executors cannot take them.", executor);
+      begun.remove(executor);
+      decline.accept(executor);
+    }
+  }
+
+  private synchronized void moveShuffles(String executor, BlockManagerInfo blockManager) {
     blockManager.storageEndpoint().ask(DecommissionBlockManager$.MODULE$, ClassTag$.MODULE$.Object());
-    underWay.putIfAbsent(executor, COPYING);
+    underWay.put(executor, COPYING);
     if (watcher == null) {
       watcher = Session.daemon("migrations", this);
     }
-    return true;
-  }
-
-  void allowAsPeer(String executor) {
-    BlockManagerInfo blockManager = blockManagers().get(executor);
-    if (blockManager != null) {
-      String leaving = "org$apache$spark$storage$BlockManagerMasterEndpoint$$decommissioningBlockManagerSet";
-      Internals.call(masterField(leaving), "remove", blockManager.blockManagerId());
-    }
-  }
-
-  private Map<String, BlockManagerInfo> blockManagers() {
-    Map<String, BlockManagerInfo> byExecutor = new HashMap<>();
-    Internals.<Tuple2<BlockManagerId, BlockManagerInfo>>list(masterField("blockManagerInfo"))
-        .forEach(entry -> byExecutor.put(entry._1().executorId(), entry._2()));
-    return byExecutor;
-  }
-
-  /** Spark has no call that reaches one block manager, so this goes to the endpoint that knows them all. */
-  private Object masterField(String name) {
-    Object dispatcher = Internals.get(sc.env().rpcEnv(), NettyRpcEnv.class, "dispatcher");
-    Set<?> endpoints = ((Map<?, ?>) Internals.get(dispatcher, Dispatcher.class, "endpointRefs")).keySet();
-    Object master = endpoints.stream().filter(BlockManagerMasterEndpoint.class::isInstance).findAny().get();
-    return Internals.get(master, BlockManagerMasterEndpoint.class, name);
   }
 
   private synchronized boolean isFinished() {
@@ -107,11 +114,17 @@ final class Migrations implements Runnable {
   }
 
   private void check() {
-    underWay.keySet().retainAll(blockManagers().keySet());
+    Set<String> alive = blockManagers.byExecutor().keySet();
+    underWay.keySet().retainAll(alive);
+    begun.retainAll(alive);
     if (underWay.containsValue(COPYING)) {
-      Set<Integer> holders = holders();
-      underWay.replaceAll((executor, mark) ->
-          mark == COPYING && !holders.contains(Internals.executorNumber(executor)) ? forgetOldLocations() : mark);
+      // One that is about to be lost may still run tasks, and so write more files.
+      Set<String> busy = busyExecutors();
+      Set<Integer> holders = shuffleHolders();
+      underWay.replaceAll((executor, mark) -> {
+        boolean isEmpty = !busy.contains(executor) && !holders.contains(Internals.executorNumber(executor));
+        return mark == COPYING && isEmpty ? forgetOldLocations() : mark;
+      });
     }
     underWay.forEach((executor, mark) -> {
       if (mark != COPYING && !hasReaderBefore(mark)) {
@@ -122,15 +135,16 @@ final class Migrations implements Runnable {
     });
   }
 
-  private Set<Integer> holders() {
+  private Set<String> busyExecutors() {
+    synchronized (scheduler) {
+      return Snapshot.executorsWithUnfinishedTasks(scheduler);
+    }
+  }
+
+  private Set<Integer> shuffleHolders() {
     Set<Integer> holders = new HashSet<>();
     if (!sc.env().blockManager().externalShuffleServiceEnabled()) {
       Snapshot.shuffleHolders(sc).values().forEach(holders::addAll);
-    }
-    for (StorageStatus storage : sc.env().blockManager().master().getStorageStatus()) {
-      if (storage.rddBlocks().nonEmpty()) {
-        holders.add(Internals.executorNumber(storage.blockManagerId().executorId()));
-      }
     }
     return holders;
   }

@@ -1,6 +1,5 @@
 package org.apportion.spark;
 
-import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.Collections;
 import java.util.Map;
@@ -11,7 +10,7 @@ import org.apache.spark.api.plugin.PluginContext;
 /** Observe mode: Spark's own allocator stays in charge. Nothing here waits, and nothing that fails is passed on. */
 final class ObservedCluster implements DriverPlugin, Cluster {
   private SparkContext sc;
-  private Runnable restorePlugins;
+  private Overrides unlisted;
   private Session session;
 
   static void guard(Runnable work) {
@@ -26,23 +25,24 @@ final class ObservedCluster implements DriverPlugin, Cluster {
   @Override
   public Map<String, String> init(SparkContext context, PluginContext plugin) {
     sc = context;
-    guard(() -> restorePlugins = ApportionPlugin.removeFromConf(sc));
+    guard(() -> unlisted = ApportionPlugin.unlist(sc, Overrides.whileStarting(sc)));
     return Collections.emptyMap();
   }
 
   @Override
   public void registerMetrics(String applicationId, PluginContext plugin) {
     guard(() -> {
-      restorePlugins.run();
+      ApportionPlugin.fixExecutorsSettings(sc);
+      unlisted.restore();
       Versions.check(sc);
-      session = new Session(sc, sc.conf().clone(), this);
+      session = new Session(sc, this, null);
     });
   }
 
   @Override
   public void shutdown() {
     if (session != null) {
-      session.stop();
+      guard(session::stop);
     }
   }
 
@@ -55,7 +55,4 @@ final class ObservedCluster implements DriverPlugin, Cluster {
   public void describe(ObjectNode hello) {
     hello.put("mode", "MODE_OBSERVE");
   }
-
-  @Override
-  public void apply(JsonNode grant, Runnable acknowledge) {}
 }

@@ -10,6 +10,7 @@ import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicLong;
+import java.util.function.Supplier;
 
 /** What waits to be written to the agent. Adding never blocks: if it is full, a snapshot makes up for the loss. */
 final class Outbox {
@@ -48,8 +49,8 @@ final class Outbox {
     work.tryAcquire(millis, TimeUnit.MILLISECONDS);
   }
 
-  /** Says whether there were any events. */
-  boolean writeTo(Agent agent) throws IOException {
+  /** Says whether there were any events. {@code polled} has those that must come before whatever has followed them. */
+  boolean writeTo(Agent agent, Supplier<List<String>> polled) throws IOException {
     // Taken first and written last, so that an answer follows the events that came before it.
     List<String> ready = new ArrayList<>();
     for (String answer = answers.poll(); answer != null; answer = answers.poll()) {
@@ -57,6 +58,7 @@ final class Outbox {
     }
     List<String> all = new ArrayList<>();
     events.drainTo(all);
+    all.addAll(0, polled.get());
     for (int from = 0; from < all.size(); from += EVENTS_PER_LINE) {
       String batch = String.join(",", all.subList(from, Math.min(all.size(), from + EVENTS_PER_LINE)));
       agent.write("{\"events\":{\"events\":[" + batch + "]}}");

@@ -7,10 +7,10 @@ import java.util.Collections;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Set;
+import java.util.function.Consumer;
 import org.apache.spark.SparkContext;
 import org.apache.spark.scheduler.ExecutorDecommissionInfo;
 import org.apache.spark.scheduler.TaskSchedulerImpl;
-import org.apache.spark.scheduler.TaskSetManager;
 import org.apache.spark.scheduler.cluster.CoarseGrainedSchedulerBackend;
 import scala.Option;
 import scala.Tuple2;
@@ -19,51 +19,67 @@ import scala.Tuple2;
 final class Releases {
   private static final int TRIES = 5;
   private static final long PAUSE_MS = 20;
+  private static final String MIGRATE = "RELEASE_MODE_MIGRATE";
 
+  private final SparkContext sc;
   private final TaskSchedulerImpl scheduler;
   private final CoarseGrainedSchedulerBackend backend;
   private final Cluster cluster;
   private final Reporter reporter;
   private final Sender sender;
+  private final Outbox outbox;
+  private final BlockManagers blockManagers;
   private final Migrations migrations;
 
-  Releases(SparkContext sc, Cluster cluster, Reporter reporter, Sender sender) {
+  Releases(SparkContext sc, Cluster cluster, Reporter reporter, Sender sender, Outbox outbox) {
+    this.sc = sc;
     scheduler = (TaskSchedulerImpl) sc.taskScheduler();
     backend = (CoarseGrainedSchedulerBackend) sc.schedulerBackend();
     this.cluster = cluster;
     this.reporter = reporter;
     this.sender = sender;
-    migrations = new Migrations(sc, executor -> kill(Collections.singletonList(executor), false));
+    this.outbox = outbox;
+    blockManagers = new BlockManagers(sc);
+    Consumer<String> release = executor -> kill(Collections.singletonList(executor), false);
+    migrations = new Migrations(sc, blockManagers, release, this::giveUpMigration);
   }
 
-  ObjectNode answer(JsonNode release) throws InterruptedException {
+  synchronized void answer(JsonNode release) throws InterruptedException {
     List<String> asked = new ArrayList<>();
     release.path("executors").forEach(id -> asked.add(id.asText()));
-    String mode = release.path("mode").asText();
     Set<String> accepted = new HashSet<>();
     try {
-      carryOut(mode, asked, release.path("nextTask").asLong(), accepted);
+      carryOut(release, asked, accepted);
     } catch (RuntimeException e) {
       // The coordinator must have an answer, and asks again for what is declined.
       Session.LOG.warn("Cannot carry out the coordinator's release", e);
     }
-    ObjectNode answer = Json.object().put("mode", mode);
-    asked.forEach(id -> answer.withArray(accepted.contains(id) ? "accepted" : "declined").add(Integer.parseInt(id)));
-    return answer;
+    send(release.path("mode").asText(), asked, accepted);
   }
 
-  private void carryOut(String mode, List<String> asked, long nextTask, Set<String> accepted)
-      throws InterruptedException {
-    switch (mode) {
+  /** The lock puts this after the answer that accepted the migration. */
+  private synchronized void giveUpMigration(String executor) {
+    send(MIGRATE, Collections.singletonList(executor), Collections.emptySet());
+  }
+
+  private void send(String mode, List<String> asked, Set<String> accepted) {
+    ObjectNode answer = Json.object().put("mode", mode);
+    asked.forEach(id -> answer.withArray(accepted.contains(id) ? "accepted" : "declined").add(Integer.parseInt(id)));
+    outbox.answer("releaseAnswer", answer);
+  }
+
+  private void carryOut(JsonNode release, List<String> asked, Set<String> accepted) throws InterruptedException {
+    switch (release.path("mode").asText()) {
       case "RELEASE_MODE_IF_IDLE":
         asked.stream().filter(cluster::cancelStart).forEach(accepted::add);
-        accepted.addAll(releaseIfIdle(asked, nextTask));
+        accepted.addAll(releaseIfIdle(asked, release.path("nextTask").asLong()));
         break;
       case "RELEASE_MODE_CORDON":
         accepted.addAll(cordon(asked));
         break;
-      case "RELEASE_MODE_MIGRATE":
-        asked.stream().filter(migrations::start).forEach(accepted::add);
+      case MIGRATE:
+        boolean keepsCache = release.path("keepsCache").asBoolean();
+        asked.stream().filter(id -> migrations.start(id, keepsCache)).forEach(accepted::add);
         break;
       case "RELEASE_MODE_KILL":
         accepted.addAll(kill(asked, true));
@@ -85,9 +101,7 @@ final class Releases {
       synchronized (scheduler) {
         Set<String> justBusy = executorsOfUnreportedTasks(nextTask);
         if (justBusy != null) {
-          for (TaskSetManager taskSet : Snapshot.taskSetsIn(scheduler.rootPool())) {
-            Snapshot.unfinishedTasks(taskSet).forEach(task -> justBusy.add(task.executorId()));
-          }
+          justBusy.addAll(Snapshot.executorsWithUnfinishedTasks(scheduler));
           List<String> idle = new ArrayList<>(asked);
           idle.removeIf(id -> justBusy.contains(id) || reporter.lastTaskOn(id) >= nextTask || !isRegistered(id));
           return kill(idle, false);
@@ -130,18 +144,27 @@ final class Releases {
     ExecutorDecommissionInfo why = new ExecutorDecommissionInfo("released by Apportion", Option.empty());
     Object executors =
         asked.stream().filter(this::isRegistered).map(id -> new Tuple2<>(id, why)).toArray(Tuple2<?, ?>[]::new);
-    return Internals.list(Internals.call(backend, "decommissionExecutors", executors, false, true));
+    // Spark would kill them after this time, whatever they still run or hold.
+    Overrides noKill = new Overrides(sc).set("spark.executor.decommission.forceKillTimeout", null);
+    try {
+      return Internals.list(Internals.call(backend, "decommissionExecutors", executors, false, true));
+    } finally {
+      noKill.restore();
+    }
   }
 
   /** Spark has no call for this. A cordon is only these three entries, since the executor was never told. */
   private boolean resume(String id) {
+    if (migrations.hasBegun(id)) {
+      return false;
+    }
     synchronized (scheduler) {
       synchronized (backend) {
         backend.executorsPendingDecommission().remove(id);
         scheduler.executorsPendingDecommission().remove(id);
       }
     }
-    migrations.allowAsPeer(id);
+    blockManagers.allowAsPeer(id);
     backend.reviveOffers();
     return isRegistered(id);
   }

@@ -44,13 +44,15 @@ final class Reporter extends SparkListener implements CleanerListener {
   private final SparkContext sc;
   private final Outbox outbox;
   private final Executions executions;
+  private final Outcome outcome;
   private final Map<String, Long> lastTaskOn = new ConcurrentHashMap<>();
   private volatile long nextTask;
 
-  Reporter(SparkContext sc, Outbox outbox, Executions executions) {
+  Reporter(SparkContext sc, Outbox outbox, Executions executions, Outcome outcome) {
     this.sc = sc;
     this.outbox = outbox;
     this.executions = executions;
+    this.outcome = outcome;
   }
 
   /** Spark stops the context if a listener uses a method that its version lacks. */
@@ -102,11 +104,12 @@ final class Reporter extends SparkListener implements CleanerListener {
 
   @Override
   public void onTaskEnd(SparkListenerTaskEnd event) {
-    String outcome = outcome(event.reason());
-    outbox.event("taskEnded", Json.task(event.stageId(), event.stageAttemptId(), event.taskInfo(), outcome));
+    outcome.noteTaskEnd(event.reason());
+    String how = nameOf(event.reason());
+    outbox.event("taskEnded", Json.task(event.stageId(), event.stageAttemptId(), event.taskInfo(), how));
   }
 
-  private static String outcome(TaskEndReason reason) {
+  private static String nameOf(TaskEndReason reason) {
     if (reason == Success$.MODULE$) {
       return "OUTCOME_SUCCEEDED";
     }
@@ -166,6 +169,7 @@ final class Reporter extends SparkListener implements CleanerListener {
 
   @Override
   public void onJobEnd(SparkListenerJobEnd event) {
+    outcome.noteJobEnd(event);
     outbox.event("jobEnded", event.jobId());
   }
 
@@ -192,7 +196,8 @@ final class Reporter extends SparkListener implements CleanerListener {
   public void onExecutorRemoved(SparkListenerExecutorRemoved event) {
     lastTaskOn.remove(event.executorId());
     int id = Internals.executorNumber(event.executorId());
-    if (id >= 0) {
+    // What goes with the executors of a context that is stopping is not lost.
+    if (id >= 0 && !sc.isStopped()) {
       outbox.event("executorRemoved", id);
     }
   }

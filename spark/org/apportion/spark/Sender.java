@@ -1,11 +1,14 @@
 package org.apportion.spark;
 
+import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.io.IOException;
+import java.util.Collections;
+import java.util.List;
 import java.util.concurrent.TimeUnit;
 import org.apache.spark.SparkContext;
 
 /** The one thread that writes to the agent, which keeps events and snapshots in order. */
-final class Sender implements Runnable {
+final class Sender implements Runnable, Snapshot.Sources {
   /** Lets events gather into batches. Decisions are made only every 100 ms. */
   private static final long LINGER_MS = 25;
   private static final long IDLE_CHECK_MS = 500;
@@ -18,10 +21,13 @@ final class Sender implements Runnable {
   private final Outbox outbox;
   private final Reporter reporter;
   private final Executions executions;
-  private final Barriers barriers;
+  private final StateStores stateStores;
 
+  /** These two are null in observe mode. */
+  private Barriers barriers;
+  private OwnRequests ownRequests;
   private volatile Agent agent;
-  private volatile boolean stopping;
+  private volatile String goodbye;
   private volatile boolean snapshotWanted;
   /** How many events had been lost at the last snapshot, and Spark's next task id when that last rose. */
   private volatile long lossesCovered;
@@ -37,11 +43,33 @@ final class Sender implements Runnable {
     this.outbox = outbox;
     this.reporter = reporter;
     this.executions = executions;
-    barriers = new Barriers(sc, this::requestSnapshot);
+    stateStores = new StateStores(sc);
   }
 
-  void watchBarriers() {
-    barriers.attach();
+  /** Call it before the thread starts. */
+  void alsoReport(Barriers waitingBarriers, OwnRequests requests) {
+    barriers = waitingBarriers;
+    ownRequests = requests;
+  }
+
+  @Override
+  public Executions executions() {
+    return executions;
+  }
+
+  @Override
+  public List<ObjectNode> waitingBarriers() {
+    return barriers == null ? Collections.emptyList() : barriers.waiting();
+  }
+
+  @Override
+  public boolean holdsState(int executor) {
+    return stateStores.isHeldBy(executor);
+  }
+
+  @Override
+  public Integer executorsRequested() {
+    return ownRequests == null ? null : ownRequests.requested();
   }
 
   void use(Agent next) {
@@ -53,8 +81,9 @@ final class Sender implements Runnable {
     outbox.wake();
   }
 
-  void stop() {
-    stopping = true;
+  /** {@code failure} is empty unless the application has failed. */
+  void stop(String failure) {
+    goodbye = Json.oneOf("goodbye", Json.object().put("failure", failure));
     outbox.wake();
   }
 
@@ -66,7 +95,7 @@ final class Sender implements Runnable {
   @Override
   public void run() {
     try {
-      while (!stopping) {
+      while (goodbye == null) {
         outbox.await(snapshotWanted ? LINGER_MS : IDLE_CHECK_MS);
         try {
           if (agent != null) {
@@ -79,6 +108,7 @@ final class Sender implements Runnable {
         Thread.sleep(LINGER_MS);
       }
       if (agent != null) {
+        agent.write(goodbye);
         agent.finish();
       }
     } catch (IOException | InterruptedException e) {
@@ -87,7 +117,7 @@ final class Sender implements Runnable {
   }
 
   private void send(Agent to) throws IOException {
-    changed |= outbox.writeTo(to);
+    changed |= outbox.writeTo(to, this::poll);
     long losses = reporter.lostEvents();
     long since = System.nanoTime() - lastSnapshot;
     boolean due = snapshotWanted || losses != lossesCovered || (changed && since > SNAPSHOT_EVERY);
@@ -97,11 +127,21 @@ final class Sender implements Runnable {
     to.flush();
   }
 
+  /** The events for what Spark announces in no way. */
+  private List<String> poll() {
+    List<String> events = stateStores.changes();
+    Integer requested = ownRequests == null ? null : ownRequests.takeNew();
+    if (requested != null) {
+      events.add(Json.oneOf("executorsRequested", requested));
+    }
+    return events;
+  }
+
   private void sendSnapshot(Agent to, long losses) throws IOException {
     long start = System.nanoTime();
     snapshotWanted = false;
     try {
-      Snapshot snapshot = Snapshot.take(sc, executions, barriers, losses != lossesCovered);
+      Snapshot snapshot = Snapshot.take(sc, this, losses != lossesCovered);
       for (String line : snapshot.lines()) {
         to.write(line);
       }

@@ -4,7 +4,6 @@ import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.io.IOException;
 import java.util.concurrent.TimeUnit;
-import org.apache.spark.SparkConf;
 import org.apache.spark.SparkContext;
 import org.apache.spark.scheduler.TaskSchedulerImpl;
 import org.slf4j.Logger;
@@ -17,45 +16,57 @@ final class Session {
   private static final long RESTART_PAUSE_MS = 1000;
   private static final int RESTARTS = 300;
   private static final long STOP_WAIT_MS = 3000;
+  /** Enough to hand the goodbye to the agent. */
+  private static final long OBSERVERS_STOP_WAIT_MS = 200;
 
   private final SparkContext sc;
   private final Cluster cluster;
   private final ObjectNode hello;
   private final Outbox outbox = new Outbox();
+  private final Outcome outcome = new Outcome();
   private final Sender sender;
   private final Releases releases;
+  private final Readiness readiness;
   private final Thread senderThread;
 
+  /** Null in observe mode. */
+  private Stalls stalls;
   private volatile boolean stopped;
-  private volatile int defaultParallelism;
-  private String lastWait = "";
+  private volatile String ownFailure = "";
 
-  /** Unless it only observes, it returns once the application is admitted, and throws a refusal. */
-  Session(SparkContext sc, SparkConf usersConf, Cluster cluster) {
+  /**
+   * Unless it only observes, it returns once the application is admitted, and throws a refusal. In observe mode
+   * {@code ownRequests} is null.
+   */
+  Session(SparkContext sc, Cluster cluster, OwnRequests ownRequests) {
     this.sc = sc;
     this.cluster = cluster;
     Executions executions = new Executions();
-    Reporter reporter = new Reporter(sc, outbox, executions);
+    Reporter reporter = new Reporter(sc, outbox, executions, outcome);
     sender = new Sender(sc, outbox, reporter, executions);
-    releases = new Releases(sc, cluster, reporter, sender);
-    hello = Hello.of(sc, usersConf, cluster);
+    releases = new Releases(sc, cluster, reporter, sender, outbox);
+    readiness = new Readiness(sc);
+    hello = Hello.of(sc, cluster);
 
-    Agent first = cluster.onlyObserves() ? null : takeOver(usersConf);
+    Agent first = cluster.onlyObserves() ? null : takeOver(ownRequests);
     reporter.attach(cluster.onlyObserves());
     senderThread = daemon("sender", sender);
     daemon("receiver", () -> receive(first));
   }
 
-  private Agent takeOver(SparkConf usersConf) {
-    Takeover.keepUsersBehaviour(sc, usersConf);
-    sender.watchBarriers();
+  private Agent takeOver(OwnRequests ownRequests) {
+    Agent agent;
     try {
-      Agent agent = startAgent();
+      agent = startAgent();
       handle(agent.answer());
-      return agent;
     } catch (IOException | InterruptedException e) {
       throw Agent.failure(e);
     }
+    Barriers barriers = new Barriers(sc, sender::requestSnapshot);
+    barriers.attach();
+    sender.alsoReport(barriers, ownRequests);
+    stalls = new Stalls(sc, barriers);
+    return agent;
   }
 
   static Thread daemon(String name, Runnable work) {
@@ -65,22 +76,25 @@ final class Session {
     return thread;
   }
 
-  int defaultParallelism() {
-    return defaultParallelism;
+  Readiness readiness() {
+    return readiness;
   }
 
   void stop() {
     stopped = true;
-    sender.stop();
+    if (stalls != null) {
+      stalls.stop();
+    }
+    sender.stop(ownFailure.isEmpty() ? outcome.failure() : ownFailure);
     try {
-      senderThread.join(cluster.onlyObserves() ? 1 : STOP_WAIT_MS);
+      senderThread.join(cluster.onlyObserves() ? OBSERVERS_STOP_WAIT_MS : STOP_WAIT_MS);
     } catch (InterruptedException e) {
       Thread.currentThread().interrupt();
     }
   }
 
   private Agent startAgent() throws IOException {
-    Agent agent = new Agent(sc.conf(), hello);
+    Agent agent = new Agent(sc.conf(), hello, "expect-goodbye");
     sender.use(agent);
     return agent;
   }
@@ -125,7 +139,8 @@ final class Session {
 
   private void handle(JsonNode message) throws InterruptedException {
     if (message.has("welcome")) {
-      defaultParallelism = message.get("welcome").path("defaultParallelism").asInt();
+      cluster.welcome(message.get("welcome"));
+      readiness.noteWelcome(message.get("welcome"));
       if (message.get("welcome").has("application")) {
         LOG.info("Connected to Apportion as application {}", message.get("welcome").path("application").asText());
         hello.put("returning", true);
@@ -133,10 +148,12 @@ final class Session {
       sender.requestSnapshot();
     } else if (message.has("resync")) {
       sender.requestSnapshot();
-    } else if (message.has("grant")) {
+    } else if (message.has("grant") && !cluster.onlyObserves()) {
       applyGrant(message.get("grant"));
     } else if (message.has("release") && !cluster.onlyObserves()) {
-      outbox.answer("releaseAnswer", releases.answer(message.get("release")));
+      releases.answer(message.get("release"));
+    } else if (message.has("impasse") && !cluster.onlyObserves()) {
+      stalls.failJobs(message.get("impasse"));
     } else if (message.has("executorsLost")) {
       message.get("executorsLost").path("executors").forEach(cluster::lose);
     } else if (message.has("warning")) {
@@ -151,18 +168,16 @@ final class Session {
   }
 
   private void applyGrant(JsonNode grant) {
-    String wait = messageOf(grant, "wait");
-    if (!wait.isEmpty() && !wait.equals(lastWait)) {
-      LOG.info("Waiting for more executors: {}", wait);
-    }
-    lastWait = wait;
+    stalls.tellOfWait(grant.path("wait"));
+    readiness.noteGrant(grant);
     ObjectNode applied = Json.object().set("generation", grant.get("generation"));
     cluster.apply(grant, () -> outbox.answer("grantApplied", applied));
   }
 
   /** Fails the running jobs with {@code reason}, and then stops the context, which can get no more executors. */
-  private void fail(String reason) {
+  void fail(String reason) {
     stopped = true;
+    ownFailure = reason;
     if (cluster.onlyObserves()) {
       LOG.warn("{}. The application is no longer observed, and goes on regardless.", reason);
       return;

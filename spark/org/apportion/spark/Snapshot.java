@@ -43,8 +43,10 @@ import scala.Tuple2;
  */
 final class Snapshot {
   private static final int CHUNK_CHARS = 1 << 20;
+  private static final String RECOVERY_MODE = "spark.kubernetes.allocation.recoveryMode.enabled";
 
   private final SparkContext sc;
+  private final Sources sources;
   private final List<String> chunks = new ArrayList<>();
   private final Map<String, List<String>> lists = new LinkedHashMap<>();
   private int chars;
@@ -54,12 +56,27 @@ final class Snapshot {
   /** Whether work is under way, so that the state may change with no event saying so. */
   boolean busy;
 
-  private Snapshot(SparkContext sc) {
-    this.sc = sc;
+  /** What the plugin keeps track of, because Spark does not. */
+  interface Sources {
+    Executions executions();
+
+    List<ObjectNode> waitingBarriers();
+
+    boolean holdsState(int executor);
+
+    /** The total that the application has asked for by itself, or null. */
+    Integer executorsRequested();
   }
 
-  static Snapshot take(SparkContext sc, Executions executions, Barriers barriers, boolean eventsWereLost) {
-    Snapshot snapshot = new Snapshot(sc);
+  private Snapshot(SparkContext sc, Sources sources) {
+    this.sc = sc;
+    this.sources = sources;
+  }
+
+  static Snapshot take(SparkContext sc, Sources sources, boolean eventsWereLost) {
+    Snapshot snapshot = new Snapshot(sc, sources);
+    // First, so that a job which stops waiting meanwhile is seen in one place or the other.
+    sources.waitingBarriers().forEach(stage -> snapshot.addWork("waitingBarriers", stage));
     snapshot.readTasksAndExecutors();
     // After the stages and executors, so that no profile of theirs is missing.
     snapshot.readProfiles();
@@ -67,9 +84,8 @@ final class Snapshot {
     Set<Integer> shuffles = snapshot.readShuffles();
     snapshot.readCache();
     // A lost event may have tied any shuffle to any execution.
-    executions.open(eventsWereLost ? shuffles : Collections.emptySet()).forEach((id, needed) ->
+    sources.executions().open(eventsWereLost ? shuffles : Collections.emptySet()).forEach((id, needed) ->
         snapshot.addWork("executions", Json.withNumbers(Json.object().put("id", id), "shuffles", needed)));
-    barriers.waiting().forEach(stage -> snapshot.addWork("waitingBarriers", stage));
     snapshot.endChunk(false);
     return snapshot;
   }
@@ -95,10 +111,18 @@ final class Snapshot {
   private void endChunk(boolean more) {
     StringBuilder chunk = new StringBuilder("{\"chunk\":" + chunks.size() + ",\"more\":" + more);
     chunk.append(",\"nextTask\":").append(nextTask);
+    chunk.append(",\"executorsRequested\":").append(sources.executorsRequested());
+    chunk.append(",\"oneTaskEach\":").append(isInRecoveryMode());
     lists.forEach((name, items) -> chunk.append(",\"" + name + "\":[" + String.join(",", items) + "]"));
     chunks.add(Json.oneOf("snapshot", chunk.append('}')));
     lists.clear();
     chars = 0;
+  }
+
+  /** From 4.2, Spark turns this on by itself when an executor has run out of memory. */
+  private boolean isInRecoveryMode() {
+    boolean exists = sc.master().startsWith("k8s") && !sc.version().matches("(3|4\\.[01])\\..*");
+    return exists && sc.conf().getBoolean(RECOVERY_MODE, false);
   }
 
   /** Copies under the scheduler's lock, and does all other work after it. */
@@ -121,6 +145,7 @@ final class Snapshot {
               .put("id", Internals.executorNumber(id))
               .put("host", host.isDefined() ? host.get() : "")
               .put("profile", backend.getExecutorResourceProfileId(id))
+              .put("holdsState", sources.holdsState(Internals.executorNumber(id)))
               .put("draining", backend.executorsPendingDecommission().contains(id))
               .put("released", backend.executorsPendingToRemove().contains(id)));
         }
@@ -152,10 +177,19 @@ final class Snapshot {
    * Spark takes a task off its executor before it has fetched and handled the result. Until then, the task is lost
    * with that executor. The caller holds the scheduler's lock.
    */
-  static List<TaskInfo> unfinishedTasks(TaskSetManager taskSet) {
+  private static List<TaskInfo> unfinishedTasks(TaskSetManager taskSet) {
     List<TaskInfo> tasks = Internals.list(taskSet.taskInfos().values());
     tasks.removeIf(TaskInfo::finished);
     return tasks;
+  }
+
+  /** The caller holds the scheduler's lock. */
+  static Set<String> executorsWithUnfinishedTasks(TaskSchedulerImpl scheduler) {
+    Set<String> executors = new HashSet<>();
+    for (TaskSetManager taskSet : taskSetsIn(scheduler.rootPool())) {
+      unfinishedTasks(taskSet).forEach(task -> executors.add(task.executorId()));
+    }
+    return executors;
   }
 
   /** Spark's own sorted queue leaves out those that have no task left to start. */

@@ -5,31 +5,33 @@ import org.apache.spark.SparkContext;
 import org.apache.spark.resource.ResourceProfile;
 import org.apache.spark.resource.ResourceProfile$;
 import org.apache.spark.resource.ResourceProfileManager;
-import org.apache.spark.scheduler.TaskSchedulerImpl;
 
-/**
- * Takes allocation over from Spark.
- *
- * <p>Spark's dynamic allocation flag has to be off, or Spark refuses barrier stages. The parts of Spark that should
- * go on behaving as the user's own setting says are told so one by one.
- */
+/** Takes allocation over from Spark, in managed and attached mode alike. */
 final class Takeover {
   static final String DYNAMIC = "spark.dynamicAllocation.enabled";
-  /** The user's value of the flag, for a later context that is built from this one's configuration. */
-  private static final String USERS_DYNAMIC = "spark.apportion.dynamicAllocation";
 
   private Takeover() {}
 
-  /** A copy of the configuration as the user gave it. Call this before changing anything. */
-  static SparkConf usersConf(SparkContext sc) {
+  /** Returns the settings that {@link #finish} puts back. */
+  static Overrides begin(SparkContext sc) {
     Versions.check(sc);
     // Left unset, a standalone executor takes all of its worker's cores, and could not be charged beforehand.
     if (sc.master().startsWith("spark") && !sc.conf().contains("spark.executor.cores")) {
       sc.conf().set("spark.executor.cores", Long.toString(coresForOneTask(sc.conf())));
       rebuildDefaultProfile(sc);
     }
-    SparkConf conf = sc.conf().clone();
-    return conf.contains(USERS_DYNAMIC) ? conf.set(DYNAMIC, conf.get(USERS_DYNAMIC)) : conf;
+    return Overrides.whileStarting(sc);
+  }
+
+  /** Once the backend has started. From then on the context has the user's own settings, and so do its executors. */
+  static void finish(SparkContext sc, Overrides whileStarting) {
+    whileStarting.restore();
+    Overrides unlisted = ApportionPlugin.unlist(sc, new Overrides(sc));
+    ApportionPlugin.fixExecutorsSettings(sc);
+    unlisted.restore();
+    Internals.callPrivate(sc, SparkContext.class, "postEnvironmentUpdate");
+    // Whether stages may have executors of their own profile. Spark 4 may have read the flag while it was overridden.
+    Internals.set(sc.resourceProfileManager(), ResourceProfileManager.class, "dynamicEnabled", isDynamic(sc.conf()));
   }
 
   /** Spark may have built it before any plugin ran, and the Master sizes executors by it. */
@@ -48,22 +50,7 @@ final class Takeover {
     return (long) Math.ceil(conf.getDouble("spark.task.cpus", 1));
   }
 
-  static boolean isDynamic(SparkConf users) {
-    return users.get(DYNAMIC, "false").trim().equalsIgnoreCase("true");
-  }
-
-  static void turnOffSparksFlag(SparkContext sc, SparkConf users) {
-    sc.conf().set(DYNAMIC, "false");
-    if (isDynamic(users)) {
-      sc.conf().set(USERS_DYNAMIC, "true");
-    }
-  }
-
-  static void keepUsersBehaviour(SparkContext sc, SparkConf users) {
-    // Stages may have executors of their own profile.
-    Internals.set(sc.resourceProfileManager(), ResourceProfileManager.class, "dynamicEnabled", isDynamic(users));
-    // A task that every executor is excluded for waits for a new executor, instead of failing its job.
-    SparkConf schedulers = sc.conf().clone().set(DYNAMIC, Boolean.toString(isDynamic(users)));
-    Internals.set(sc.taskScheduler(), TaskSchedulerImpl.class, "conf", schedulers);
+  static boolean isDynamic(SparkConf conf) {
+    return conf.get(DYNAMIC, "false").trim().equalsIgnoreCase("true");
   }
 }

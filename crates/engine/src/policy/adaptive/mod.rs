@@ -258,9 +258,8 @@ impl AdaptivePolicy {
         let drains_quickly = self.stages.are_shorter_than(now, self.idle_time(IDLE, &model.settings))
             && (model.settings.shuffle_service || model.jobs.active_shuffles().next().is_none());
         let (mut spare, mut next) = (Vec::new(), Time::NEVER);
-        for (id, executor) in
-            model.executors.iter().filter(|(_, e)| has_spare(e.profile) && (e.running == 0 || drains_quickly))
-        {
+        let may_go = |e: &Executor| e.running == 0 || (drains_quickly && !e.holds_state);
+        for (id, executor) in model.executors.iter().filter(|(_, e)| has_spare(e.profile) && may_go(e)) {
             match data_timeout(executor, &model.settings, can_migrate) {
                 timeout if timeout <= now => spare.push((executor.running, executor.data(), id)),
                 timeout => next = next.min(timeout),
@@ -292,12 +291,14 @@ struct Survey {
 }
 
 /// Cached blocks may not fit their peers' memory, so the user's timeout stands. Shuffle files only need a peer.
+/// A stream's state cannot move, and is kept for as long as Spark would keep it.
 fn data_timeout(executor: &Executor, settings: &Settings, can_migrate: bool) -> Time {
     let for_cache = if executor.has_cache() { settings.cached_timeout } else { Millis(0) };
     let for_shuffle =
         if executor.shuffles().len() > 0 && !can_migrate { settings.shuffle_timeout } else { Millis(0) };
+    let for_state = if executor.holds_state { settings.idle_timeout } else { Millis(0) };
     if executor.status == Status::Active {
-        executor.idle_since + for_cache.max(for_shuffle)
+        executor.idle_since + for_cache.max(for_shuffle).max(for_state)
     } else {
         Time::NEVER
     }

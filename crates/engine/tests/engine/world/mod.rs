@@ -11,6 +11,7 @@ use apportion_engine::model::{Event, Status};
 use apportion_engine::output::{Effect, Message, ReleaseMode};
 use apportion_engine::reasons::{ContainerEvent, EndReason, Exit, ExitCause, LaunchError, Refusal};
 use apportion_engine::status::ApplicationStatus;
+use apportion_engine::timeline::DecisionKind;
 use apportion_engine::*;
 use apportion_testkit::driver::{Driver, Work};
 use apportion_testkit::stored::Stored;
@@ -286,6 +287,12 @@ impl World {
         self.engine.application_status(self.now, app).unwrap()
     }
 
+    /// What `explain` tells of one kind.
+    pub fn told(&self, app: AppId, kind: DecisionKind) -> Vec<String> {
+        let timeline = self.engine.explain(self.now, app, |_| true).unwrap().timeline;
+        timeline.all_decisions().iter().filter(|told| told.1 == kind).map(|told| told.2.to_owned()).collect()
+    }
+
     pub fn waits_because(&self, app: AppId) -> String {
         self.status(app).wait.map(|wait| wait.to_string()).unwrap_or_default()
     }
@@ -376,7 +383,8 @@ impl World {
     pub fn deliver(&mut self, app: AppId, message: Message) {
         let Some(driver) = self.drivers.get_mut(&app).filter(|driver| driver.connected) else { return };
         match message {
-            Message::Welcome { default_parallelism } => driver.default_parallelism = default_parallelism,
+            Message::Welcome(welcome) => driver.default_parallelism = welcome.default_parallelism,
+            Message::Impasse { impasse, .. } => driver.impasses.push(impasse),
             Message::Admitted => driver.admitted = true,
             Message::Grant(grant) => {
                 assert!(grant.generation > driver.grant.generation);

@@ -1,0 +1,85 @@
+package org.apportion.spark;
+
+import java.util.Map;
+import org.apache.spark.SparkContext;
+import org.apache.spark.scheduler.cluster.CoarseGrainedSchedulerBackend;
+import scala.Option;
+
+/**
+ * Notices the totals that the application asks Spark's backend for by itself, as DStreams and
+ * {@code SparkContext.requestExecutors} do. Those calls are final and post no event, so the total is looked at.
+ */
+final class OwnRequests {
+  private final SparkContext sc;
+  private final CoarseGrainedSchedulerBackend backend;
+  private final Runnable onGoingAround;
+
+  /** The backend's total for the default profile when it was last looked at, and one of ours that is on its way. */
+  private int known;
+  private Integer ours;
+  private Integer requested;
+  private boolean isReported = true;
+  private boolean hasWarned;
+
+  /** {@code onGoingAround} is called when the backend has a total that the coordinator will not follow at once. */
+  OwnRequests(SparkContext sc, Runnable onGoingAround) {
+    this.sc = sc;
+    this.onGoingAround = onGoingAround;
+    backend = (CoarseGrainedSchedulerBackend) sc.schedulerBackend();
+  }
+
+  /** Gives the backend totals that are not the application's own, and says whether it took them. */
+  boolean replaceWith(Map<Integer, Integer> totals, Map<Integer, ?> localTasks, Map<Integer, ?> hosts) {
+    synchronized (this) {
+      look();
+      ours = totals.get(0);
+    }
+    try {
+      Object[] request = {Internals.map(totals), Internals.map(localTasks), Internals.map(hosts)};
+      return (Boolean) Internals.call(backend, "requestTotalExecutors", request);
+    } finally {
+      synchronized (this) {
+        look();
+        ours = null;
+      }
+    }
+  }
+
+  /** The last total that it has asked for, or null. */
+  synchronized Integer requested() {
+    return requested;
+  }
+
+  /** The same, or null if that has been taken before. */
+  synchronized Integer takeNew() {
+    look();
+    Integer news = isReported ? null : requested;
+    isReported = true;
+    return news;
+  }
+
+  private void look() {
+    Option<?> found;
+    synchronized (backend) {
+      Object totals =
+          Internals.get(backend, CoarseGrainedSchedulerBackend.class, "requestedTotalExecutorsPerResourceProfile");
+      found = (Option<?>) Internals.call(totals, "get", sc.resourceProfileManager().defaultResourceProfile());
+    }
+    int before = known;
+    known = found.isDefined() ? (Integer) found.get() : before;
+    if (known == before || Integer.valueOf(known).equals(ours) || sc.isStopped()) {
+      return;
+    }
+    boolean isOverruled = Takeover.isDynamic(sc.conf());
+    if (!isOverruled) {
+      requested = known;
+      isReported = false;
+    } else if (!hasWarned) {
+      hasWarned = true;
+      Session.LOG.warn("The application's own requests for executors have no effect under dynamic allocation.");
+    }
+    if (isOverruled || known > before) {
+      onGoingAround.run();
+    }
+  }
+}
