@@ -39,10 +39,10 @@ install_spark() {
   "$tools/spark-$1/bin/python" -c 'import pyspark; print(pyspark.__path__[0])'
 }
 
-# install_spark_extra VERSION EXTRA MODULE adds one of PySpark's extras, unless its module is there.
-install_spark_extra() {
-  "$tools/spark-$1/bin/python" -c "import $3" 2>/dev/null ||
-    "$tools/spark-$1/bin/pip" install --quiet --disable-pip-version-check "pyspark[$2]==$1"
+# add_to_spark VERSION MODULE PACKAGE... installs the packages beside that PySpark, unless the module is there.
+add_to_spark() {
+  "$tools/spark-$1/bin/python" -c "import $2" 2>/dev/null ||
+    "$tools/spark-$1/bin/pip" install --quiet --disable-pip-version-check "${@:3}"
 }
 
 # install_programs PACKAGE... prints a folder of conda-forge's builds. It fails if there is no micromamba.
@@ -113,8 +113,9 @@ provide_docker() {
 provide_real_things() {
   APPORTION_TEST_SPARK_4=$(install_spark "$spark4")
   APPORTION_TEST_SPARK_3=$(install_spark "$spark3")
-  install_spark_extra "$spark4" connect grpc
-  install_spark_extra "$spark3" sql pyarrow
+  add_to_spark "$spark4" grpc "pyspark[connect]==$spark4"
+  # Spark 3.5 needs NumPy 1, which later releases of these two refuse.
+  add_to_spark "$spark3" pyarrow "pyspark[sql]==$spark3" 'pyarrow<21' 'pandas<3'
   install_python examples grpcio grpcio-tools playwright
   install_python tpch tpchgen-cli duckdb
   export APPORTION_TEST_TPCH=$tools/tpch/bin

@@ -103,13 +103,13 @@ impl Run {
     fn assert_is_like(&self, stock: &Self, cases: &[Case]) {
         for (case, (ours, stock)) in cases.iter().zip(self.outcomes.iter().zip(&stock.outcomes)) {
             assert_eq!(stock.answer, case.answer, "{} on stock Spark", case.name);
-            assert_eq!(ours, stock, "{}", case.name);
+            assert!(ours == stock, "{}:\n{ours:#?}\nand on stock Spark:\n{stock:#?}", case.name);
         }
         assert_eq!(self.exit_status, stock.exit_status);
     }
 }
 
-fn standalone_cases(classes: &str) -> [Case; 5] {
+fn standalone_cases(classes: &str) -> [Case; 4] {
     let waits = format!("scheduler.minRegisteredResourcesRatio=1 {PATIENT}");
     let own_plugin = format!("plugins=OwnPlugin executor.extraClassPath={classes}");
     let dynamic = "dynamicAllocation.enabled=true dynamicAllocation.shuffleTracking.enabled=true";
@@ -123,16 +123,11 @@ fn standalone_cases(classes: &str) -> [Case; 5] {
         ),
         case("backlog", &format!("{dynamic} cores.max=1"), json!(12)),
         case(
-            "task_kills_its_executors",
-            "cores.max=1 task.maxFailures=2",
-            json!(["failed 2 times", "caused by one of the running tasks"]),
-        ),
-        case(
             "task_freezes_its_executor",
             &format!("cores.max=1 task.maxFailures=1 {heartbeats}"),
-            json!(["Executor heartbeat timed out"]),
+            json!("Executor heartbeat timed out"),
         ),
-        case("uncaught_error", &format!("cores.max=1 {waits}"), Value::Null),
+        case("task_kills_its_executors", "cores.max=1 task.maxFailures=2", Value::Null),
     ]
 }
 
@@ -142,7 +137,7 @@ fn jobs_go_as_on_a_standalone_master(spark: Spark) {
     let cases = standalone_cases(&classes);
     let settings = format!("enabled=false spark.executor.cores=1 spark.driver.extraClassPath={classes}");
     let stock = Run::new(&cluster, "stock", &mut cluster.stock_command("stock", &settings), &cases);
-    assert_eq!(stock.exit_status, Some(1));
+    assert_eq!((stock.exit_status, stock.outcomes[3].failed_tasks.len()), (Some(1), 2));
 
     if spark.mode == Mode::Managed {
         cluster.master = None;

@@ -158,6 +158,7 @@ fn a_notebook_loses_its_cache_only_to_a_guarantee_and_is_told(spark: Spark) {
     let lost = metrics
         .lines()
         .find(|line| line.starts_with("apportion_work_lost") && line.contains("cached_blocks"));
+    wait_until("the executor has gone", || service.status()["applications"][0]["charged"]["executors"] == 1);
     job.tell("stop");
     let really_lost = job.succeed().lost_blocks().len();
     assert!(really_lost > 0 && lost.unwrap().ends_with(&format!(" {really_lost}")), "{lost:?} {really_lost}");

@@ -4,6 +4,7 @@ Each case has a context and an event log of its own. The program ends as the las
 """
 
 import os
+import re
 import signal
 import sys
 import time
@@ -28,14 +29,6 @@ def signal_own_executor(number):
             pid = int(file.read().rsplit(")", 1)[1].split()[1])
 
 
-def failure_of(action, *phrases):
-    """Those of the phrases that are in the error."""
-    try:
-        return action()
-    except Py4JJavaError as error:
-        return [phrase for phrase in phrases if phrase in str(error)]
-
-
 def sized_by_parallelism(sc):
     parallelism = sc.defaultParallelism
     wait_until(lambda: executors(sc) == 3)
@@ -56,8 +49,7 @@ def backlog(sc):
 
 
 def task_kills_its_executors(sc):
-    rdd = sc.parallelize([0], 1).map(lambda _: signal_own_executor(signal.SIGKILL))
-    return failure_of(rdd.collect, "failed 2 times", "caused by one of the running tasks")
+    sc.parallelize([0], 1).foreach(lambda _: signal_own_executor(signal.SIGKILL))
 
 
 def task_freezes_its_executor(sc):
@@ -66,7 +58,10 @@ def task_freezes_its_executor(sc):
             signal_own_executor(signal.SIGSTOP)
         return value
 
-    return failure_of(sc.parallelize([7], 1).map(freeze).collect, "Executor heartbeat timed out")
+    try:
+        return sc.parallelize([7], 1).map(freeze).collect()
+    except Py4JJavaError as error:
+        return re.search("Reason: ([A-Za-z ]*) after", str(error))[1]
 
 
 def dstream_falls_behind(sc):
@@ -83,10 +78,6 @@ def dstream_falls_behind(sc):
 def executors_cannot_start(sc):
     wait_until(sc._jsc.sc().isStopped)
     jobs.run_empty_tasks(sc, 1)
-
-
-def uncaught_error(sc):
-    sc._jsc.textFile("no-such-file").count()
 
 
 if __name__ == "__main__":

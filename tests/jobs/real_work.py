@@ -98,8 +98,9 @@ def profiles_and_barriers():
 
 def secured():
     with SparkSession.builder.getOrCreate() as spark:
-        report(owner=spark.range(0, 1, 1, 1).selectExpr("reflect('Tokens', 'owner')").first()[0])
-        report(secret=spark.sparkContext._jsc.sc().env().securityManager().getSecretKey())
+        calls = ["reflect('Tokens', 'owner')", "reflect('java.lang.System', 'getenv', '_SPARK_AUTH_SECRET')"]
+        owner, secret = spark.range(0, 1, 1, 1).selectExpr(*calls).first()
+        report(owner=owner, secret=secret)
         told(1)
 
 

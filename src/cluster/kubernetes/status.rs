@@ -115,9 +115,13 @@ mod tests {
     /// The messages are the kubelet's.
     #[test]
     fn an_eviction_counts_as_a_failure_only_if_it_is_for_the_pods_own_use() {
-        let low = "The node was low on resource: ephemeral-storage. Threshold quantity: 10Gi, available: 9Gi. ";
+        let low =
+            "The node was low on resource: ephemeral-storage. Threshold quantity: 10Gi, available: 9Gi. ";
         for (message, cause) in [
-            ("Pod ephemeral local storage usage exceeds the total limit of containers 1Gi. ", ExitCause::Failed),
+            (
+                "Pod ephemeral local storage usage exceeds the total limit of containers 1Gi. ",
+                ExitCause::Failed,
+            ),
             ("Usage of EmptyDir volume \"scratch\" exceeds the limit \"1Gi\". ", ExitCause::Failed),
             (&format!("{low}Container executor was using 90Gi, request is 0. "), ExitCause::Failed),
             (low, ExitCause::Evicted),

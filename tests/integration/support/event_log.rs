@@ -14,7 +14,9 @@ impl EventLog {
         let files: BTreeSet<_> = fs::read_dir(folder).unwrap().map(|file| file.unwrap().path()).collect();
         let logs = files.iter().filter(|file| file.extension().is_none_or(|extension| extension != "crc"));
         let text: String = logs.map(|file| fs::read_to_string(file).unwrap()).collect();
-        Self(text.lines().map(|line| serde_json::from_str(line).unwrap()).collect())
+        // SQL's events can be nested too deeply to be read.
+        let lines = text.lines().filter(|line| !line.starts_with(r#"{"Event":"org.apache.spark.sql."#));
+        Self(lines.map(|line| serde_json::from_str(line).unwrap()).collect())
     }
 
     pub fn events<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Value> {

@@ -19,6 +19,7 @@ import org.apache.spark.rpc.RpcAddress;
 import org.apache.spark.rpc.RpcCallContext;
 import org.apache.spark.scheduler.ExecutorExited;
 import org.apache.spark.scheduler.ExecutorKilled$;
+import org.apache.spark.scheduler.HealthTracker;
 import org.apache.spark.scheduler.TaskSchedulerImpl;
 import org.apache.spark.scheduler.cluster.CoarseGrainedClusterMessages.RegisterExecutor;
 import org.apache.spark.scheduler.cluster.CoarseGrainedSchedulerBackend;
@@ -61,6 +62,11 @@ final class ManagedBackend extends CoarseGrainedSchedulerBackend implements Clus
 
   void connect() {
     Takeover.finish(sc, whileStarting);
+    Option<HealthTracker> health = ((TaskSchedulerImpl) sc.taskScheduler()).healthTrackerOpt();
+    if (health.isDefined()) {
+      // The first offers may have made it before the context had a backend. It could then replace no executor.
+      Internals.set(health.get(), HealthTracker.class, "allocationClient", Option.apply(this));
+    }
     OwnRequests ownRequests = new OwnRequests(sc, () -> {});
     session = new Session(sc, this, ownRequests);
     if (!Takeover.isDynamic(conf())) {
