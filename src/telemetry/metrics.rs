@@ -233,7 +233,7 @@ pub(super) fn release_label(cause: ReleaseCause) -> &'static str {
         ReleaseCause::Idle | ReleaseCause::Unneeded => "idle",
         ReleaseCause::Unwanted => "unwanted",
         ReleaseCause::Preempted | ReleaseCause::Guarantee => "taken_back",
-        ReleaseCause::Displaced => "displaced",
+        ReleaseCause::Displaced | ReleaseCause::InTheWay => "displaced",
         ReleaseCause::OverCap => "over_cap",
         ReleaseCause::Overshoot => "overshoot",
         ReleaseCause::Terminating => "doomed",

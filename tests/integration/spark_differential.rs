@@ -13,7 +13,7 @@ use crate::support::yarn::Yarn;
 on_every_spark!(jobs_go_as_on_a_standalone_master, jobs_go_as_on_yarn);
 
 /// The settings that differ between any two runs, or by which an application is put under Apportion.
-const OF_THE_RUN: [&str; 11] = [
+const OF_THE_RUN: [&str; 12] = [
     "spark.app.",
     "spark.apportion.",
     "spark.driver.extraClassPath",
@@ -25,6 +25,7 @@ const OF_THE_RUN: [&str; 11] = [
     "spark.org.apache.",
     "spark.plugins.defaultList",
     "spark.repl.local.jars",
+    "spark.ui.proxyBase",
 ];
 
 const PATIENT: &str = "scheduler.maxRegisteredResourcesWaitingTime=200s";

@@ -133,15 +133,13 @@ fn a_notebook_loses_its_cache_only_to_a_guarantee_and_is_told(spark: Spark) {
     let settings = format!("initialExecutors=3 spark.executor.memory=600m {LOGS_BLOCKS}");
     let mut job = cluster.submit_real_work(&settings, "cached_notebook");
     job.reported("cached");
-    let mut rival = Rival::arrive(service, "rival", 3);
-    rival.wait_for(1);
-    // Nothing more moves while the notebook fills its two executors.
-    service.run("pause other");
+    let mut first = Rival::arrive(service, "first", 1);
+    first.wait_for(1);
     job.tell("go on");
     assert_eq!(job.reported("kept_after_a_move"), true);
 
     job.reported("filled");
-    service.run("resume other");
+    let mut second = Rival::arrive(service, "second", 1);
     wait_until("a copy is refused", || explain(service).to_string().contains("did not take it"));
     job.tell("go on");
     assert_eq!(job.reported("kept_after_a_refusal"), true);
@@ -149,7 +147,7 @@ fn a_notebook_loses_its_cache_only_to_a_guarantee_and_is_told(spark: Spark) {
 
     service.write_config(&guarantee_to_the_other_tenant(2).replace("10min", "2s"));
     service.signal(rustix::process::Signal::HUP);
-    rival.wait_for(2);
+    second.wait_for(1);
     wait_until("the driver is told", || job.log().contains("the application loses"));
     let decisions = explain(service)["decisions"].clone();
     let mut losses = decisions.as_array().unwrap().iter().filter(|decision| decision["kind"] == "loss");

@@ -64,9 +64,13 @@ fn the_second_attempt_has_the_capacity_of_a_first_that_died_without_a_word() {
     wait_until("the second attempt runs", || runs("2") || job.process.has_ended());
     assert_eq!((charged_mib(&yarn), yarn.reserved_mib("job")), (2048, 2048));
 
-    job.tell("stop");
-    assert!(job.wait().success(), "{}", job.log());
+    job.tell("a line that it cannot read");
+    assert!(!job.wait().success());
     wait_until("nothing is charged", || charged_mib(&yarn) == 0);
+    assert_eq!(
+        yarn.cluster.service.json("explain job")["ending"]["reason"],
+        "it failed: its driver exited with an error"
+    );
 }
 
 #[test]

@@ -242,15 +242,15 @@ def empty_tasks_then_idle(count):
 
 def sleep_when_told():
     """Each line is a name, a number of tasks and their length in seconds."""
-    with SparkContext() as sc:
-        report(ready=True)
-        for number in itertools.count(1):
-            if told(number) == "stop":
-                return
-            name, tasks, seconds = told(number).split()
-            start = time.perf_counter()
-            sc.parallelize([float(seconds)] * int(tasks), int(tasks)).foreach(time.sleep)
-            report(**{name: time.perf_counter() - start})
+    sc = SparkContext()
+    report(ready=True)
+    for number in itertools.count(1):
+        if told(number) == "stop":
+            return sc.stop()
+        name, tasks, seconds = told(number).split()
+        start = time.perf_counter()
+        sc.parallelize([float(seconds)] * int(tasks), int(tasks)).foreach(time.sleep)
+        report(**{name: time.perf_counter() - start})
 
 
 def tasks_that_end_when_told(count):

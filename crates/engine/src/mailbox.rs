@@ -9,7 +9,7 @@ use crate::time::{Millis, Time};
 /// Each grant lists every executor that is starting. After one that lists this many, the next waits a millisecond, so
 /// that a large launch costs in proportion. No executor starts in so little time.
 const STARTING_PER_MILLISECOND: usize = 1000;
-/// How many losses are kept for a driver that is away. The timeline has the others.
+/// How many losses are told at once. The timeline has the others.
 const UNTOLD_LOSSES: usize = 20;
 
 /// As much of a grant as says whether it is news.
@@ -66,8 +66,12 @@ impl Mailbox {
 
     /// It waits for [`Self::push_losses`].
     pub fn tell_of_loss(&mut self, loss: String) {
-        if self.untold_losses.len() < UNTOLD_LOSSES {
-            self.untold_losses.push(loss);
+        match self.untold_losses.len() {
+            ..UNTOLD_LOSSES => self.untold_losses.push(loss),
+            UNTOLD_LOSSES => {
+                self.untold_losses.push("loses more than that: see `apportion explain`".to_owned())
+            }
+            _ => {}
         }
     }
 

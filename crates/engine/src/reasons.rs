@@ -144,6 +144,8 @@ pub enum ReleaseCause {
     Guarantee,
     #[error("its application needs the capacity for another resource profile")]
     Displaced,
+    #[error("its application could never have an executor of another resource profile beside it")]
+    InTheWay,
     #[error("a cap is passed")]
     OverCap,
     #[error("it is overshoot, which no cap has admitted")]

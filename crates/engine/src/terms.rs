@@ -5,8 +5,8 @@ use crate::options::Options;
 use crate::output::Welcome;
 use crate::quota::{QueueId, QuotaTree};
 use crate::reasons::{Cap, Refusal, Warning};
-use crate::registration::Registration;
-use crate::resources::{Amount, Resources, Shape};
+use crate::registration::{Mode, Registration};
+use crate::resources::{Amount, Cores, Resources, Shape};
 use crate::supply;
 use crate::tenants::{CLUSTER, Tenant, Tenants};
 
@@ -78,7 +78,12 @@ pub fn profile(who: &Registration, request: ProfileRequest) -> Result<Profile, R
 }
 
 fn as_reserved(who: &Registration, profile: Profile) -> Profile {
-    Profile { shape: profile.shape.in_steps_of(who.memory_step_mib), ..profile }
+    let mut shape = profile.shape.in_steps_of(who.memory_step_mib);
+    // A pod's smaller request counts only if Spark makes the pod.
+    if who.mode == Mode::Managed {
+        shape.cores = Cores::whole(shape.cores.rounded_up());
+    }
+    Profile { shape, ..profile }
 }
 
 /// Refuses an executor that no wait could make fit under the caps above `leaf`, alone or beside its driver.

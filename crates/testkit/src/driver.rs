@@ -92,6 +92,7 @@ pub struct Driver {
     pub admitted: bool,
     /// No executor has memory for another's cached blocks.
     pub caches_are_full: bool,
+    pub migrations_hang: bool,
     pub impasses: Vec<Impasse>,
 }
 
@@ -231,13 +232,16 @@ impl Driver {
 
     /// As in Spark, blocks go to any executor that is not cordoned, even one that is about to stop.
     fn migrate(&mut self) {
+        if self.migrations_hang {
+            return;
+        }
         let migrating = self.executors.iter().filter(|(_, e)| e.migrating && e.status == Status::Draining);
         for id in migrating.map(|(&id, _)| id).collect::<Vec<_>>() {
             let peer = self.executors.iter().rev().find(|(_, e)| !e.cordoned).map(|(&id, _)| id);
             if let Some(peer) = peer {
                 let from = self.executors.get_mut(&id).unwrap();
-                let (shuffles, blocks) =
-                    (std::mem::take(&mut from.shuffles), std::mem::take(&mut from.blocks));
+                let shuffles = std::mem::take(&mut from.shuffles);
+                let blocks = if self.caches_are_full { BTreeSet::new() } else { std::mem::take(&mut from.blocks) };
                 self.events.extend(shuffles.iter().map(|&shuffle| Event::ShuffleReceived(peer, shuffle)));
                 let dropped = blocks.iter().map(|&(rdd, partition)| Block { executor: id, rdd, partition });
                 self.events.extend(dropped.map(Event::BlockDropped));

@@ -5,13 +5,14 @@ mod pod;
 mod status;
 mod watch;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Context;
 use api::{Server, has_code, refusal};
 use apportion_engine::{AppId, ContainerId};
 use async_trait::async_trait;
+use futures_util::{AsyncRead, AsyncReadExt};
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::api::{AttachParams, DeleteParams, LogParams, PostParams};
 use tokio::io::AsyncWriteExt;
@@ -208,13 +209,13 @@ impl Adapter for KubernetesAdapter {
         let tail = LogParams {
             container: Some(pod::executor_name(&self.settings).to_owned()),
             tail_lines: Some(super::LOG_LINES.into()),
-            limit_bytes: Some(super::LOG_BYTES as i64),
             ..LogParams::default()
         };
         for namespace in self.namespaces_of(container.app) {
-            match self.server.api::<Pod>(&namespace).await.logs(&self.names.of(container), &tail).await {
+            let pods = self.server.api::<Pod>(&namespace).await;
+            match pods.log_stream(&self.names.of(container), &tail).await {
                 Err(error) if has_code(&error, 404) => {}
-                log => return Ok(Some(log?)),
+                log => return Ok(Some(end_of(log?).await?)),
             }
         }
         Ok(None)
@@ -232,4 +233,14 @@ impl Adapter for KubernetesAdapter {
         self.footprints().remove(&app);
         Ok(())
     }
+}
+
+/// The API server's own limit would keep the start of a log.
+async fn end_of(log: impl AsyncRead) -> std::io::Result<String> {
+    let (mut log, mut end, mut chunk) = (std::pin::pin!(log), VecDeque::new(), vec![0; 1 << 16]);
+    while let length @ 1.. = log.read(&mut chunk).await? {
+        end.extend(&chunk[..length]);
+        end.drain(..end.len().saturating_sub(super::LOG_BYTES));
+    }
+    Ok(String::from_utf8_lossy(end.make_contiguous()).into_owned())
 }

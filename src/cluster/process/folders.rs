@@ -22,8 +22,18 @@ pub struct ExecutorFolder(PathBuf);
 
 impl ExecutorFolder {
     /// Other users can pass through to a working directory that is theirs, and can list or read nothing else.
+    fn create(&self) -> io::Result<()> {
+        fs::DirBuilder::new().recursive(true).mode(0o711).create(&self.0)
+    }
+
+    /// A warm executor's log is then kept with its application's.
+    pub fn share_log_of(&self, warm: &Self) -> io::Result<()> {
+        self.create()?;
+        fs::hard_link(warm.log(), self.log())
+    }
+
     pub fn create_and_lock(&self) -> io::Result<fs::File> {
-        fs::DirBuilder::new().recursive(true).mode(0o711).create(&self.0)?;
+        self.create()?;
         let lock = fs::File::open(&self.0)?;
         lock.try_lock()?;
         crate::files::create_private_folder(&self.work()).map(|()| lock)

@@ -186,7 +186,13 @@ impl Adapter for ProcessAdapter {
         let input = input.context("it has ended, or an earlier coordinator started it")?;
         let order =
             warm::order(spec, self.settings.hostname.as_deref(), &spec.template.command.host_environment);
-        Ok(spawn_blocking(move || input.as_ref().write_all(order.as_bytes())).await??)
+        let (own, assigned) = (self.folders.of(warm), self.folders.of(spec.launch.container));
+        let assign = move || {
+            // It runs all the same if its log cannot be found by its new name.
+            let _ = assigned.share_log_of(&own);
+            input.as_ref().write_all(order.as_bytes())
+        };
+        Ok(spawn_blocking(assign).await??)
     }
 
     async fn stop(&self, container: ContainerId) -> Result<Stopping, AdapterError> {

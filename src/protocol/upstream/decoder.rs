@@ -186,6 +186,7 @@ fn events(batch: proto::Events) -> Result<Vec<Report>, Malformed> {
             Kind::ShuffleCleaned(id) => events.push(Event::ShuffleCleaned(ShuffleId(id))),
             Kind::StateLoaded(id) => events.push(Event::HoldsState(ExecutorId(id), true)),
             Kind::StateUnloaded(id) => events.push(Event::HoldsState(ExecutorId(id), false)),
+            Kind::MigrationFailed(id) => events.push(Event::MigrationFailed(ExecutorId(id))),
             Kind::ExecutorsRequested(count) => events.push(Event::ExecutorsRequested(count)),
             Kind::ProfileAdded(added) => reports.push(profile(added)),
         }

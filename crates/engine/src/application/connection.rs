@@ -164,6 +164,11 @@ impl Connection {
         self.store_at = Time::NEVER;
     }
 
+    /// Its executors are known to have gone with it.
+    pub fn skip_exit_time(&mut self) {
+        self.since = self.since - self.timeouts.exit;
+    }
+
     fn next_store(&self, now: Time) -> Time {
         let shortest = Millis(self.timeouts.orphan.0 / 10).clamp(Millis(100), *STORE_ABSENCE_EVERY.start());
         now + Millis((now - self.since).0 / 4).clamp(shortest, *STORE_ABSENCE_EVERY.end())

@@ -40,25 +40,29 @@ impl Data {
     }
 
     pub fn movable_from(plan: &Plan, executor: &Executor, has_peer: bool) -> Self {
-        if plan.now < executor.refused_until { Self::default() } else { Self::movable(plan, has_peer) }
+        let movable = Self::movable(plan, has_peer);
+        Self { cache: movable.cache && plan.now >= executor.refused_until, ..movable }
     }
 
     /// What must move before a release for this cause lets the executor go. Only a kill drops it.
     pub fn at_stake(plan: &Plan, executor: &Executor, cause: Option<ReleaseCause>) -> Self {
         use ReleaseCause::*;
         let (held, needed) = (Self::held_by(executor), Self::needed_of(plan.model, executor));
-        let keeps_cache = match cause {
+        let with_cache = Self { cache: held.cache, ..needed };
+        match cause {
             // Nothing is dropped to even out shares. An earlier leader's release may have been for that too.
-            Some(Preempted) | None => return held,
-            Some(Idle | Unneeded | Unwanted) => {
-                plan.now < executor.idle_since + plan.model.settings.cached_timeout
+            Some(Preempted | Displaced) | None => held,
+            // The shuffle files of a job that has ended are not worth a grace period's wait.
+            Some(Guarantee | OverCap) => Self { shuffle: needed.shuffle, ..held },
+            // These have no deadline, or not ours, and a stream does not end.
+            Some(Overshoot | Terminating | HostDrained) => with_cache,
+            Some(Idle | Unneeded | Unwanted)
+                if plan.now < executor.idle_since + plan.model.settings.cached_timeout =>
+            {
+                with_cache
             }
-            // It was selected with a cache that cannot move only if the application could not go on otherwise.
-            Some(Displaced) => Self::movable_from(plan, executor, plan.active() > 0).cache,
-            // A stream does not end, so waiting for it would only turn a drain between its tasks into a kill.
-            Some(Guarantee | OverCap | Overshoot | Terminating | HostDrained) => true,
-        };
-        Self { cache: needed.cache || (held.cache && keeps_cache), ..needed }
+            Some(Idle | Unneeded | Unwanted | InTheWay) => needed,
+        }
     }
 
     pub fn is_empty(self) -> bool {

@@ -32,7 +32,7 @@ fn at_stake(plan: &Plan, release: &Release, executor: &Executor) -> Data {
     let needed = Data::needed_of(plan.model, executor);
     let is_in_the_way =
         plan.model.demand.has_pending() && plan.profiles().all(|profile| plan.supply.granted(profile) == 0);
-    if is_in_the_way { Data { shuffle: false, ..needed } } else { Data { cache: at_stake.cache, ..needed } }
+    if is_in_the_way { Data { shuffle: false, ..needed } } else { at_stake }
 }
 
 /// The cordoned executors that are about to be lost and must migrate now, and when the next one must. They wait

@@ -243,7 +243,9 @@ impl Fleet {
     /// The driver has lifted the cordon of an executor whose data cannot move, and nobody may kill for its capacity.
     /// Whoever was to get that must look elsewhere.
     pub fn keep_blocked(&mut self, cx: &mut Context, id: ExecutorId) {
-        let must_go = |cause| matches!(cause, Some(ReleaseCause::Overshoot | ReleaseCause::HostDrained));
+        use ReleaseCause::{Guarantee, HostDrained, Overshoot};
+        // A guarantee would only select it again.
+        let must_go = |cause| matches!(cause, Some(Overshoot | HostDrained | Guarantee));
         if self.releases.get(id).is_some_and(|release| !must_go(release.cause)) {
             self.advance_release(cx, id, Input::Cancel);
         }

@@ -211,6 +211,7 @@ impl Application {
                     self.fleet.follow_release(cx, id);
                 }
                 Event::ExecutorsRequested(count) => self.request_executors(cx.now, count),
+                Event::MigrationFailed(id) => self.fleet.advance_release(cx, id, Input::MigrationFailed),
                 Event::ExecutorRemoved(id) => {
                     self.fleet.note_loss(cx, id, true);
                     self.fleet.supply_mut().stop(cx, id);
@@ -346,7 +347,8 @@ impl Application {
             self.policy.wake(cx.now);
         }
         for id in lost {
-            if !exited_cleanly {
+            // Executors also exit cleanly just before their driver says goodbye, and then nothing is lost.
+            if !exited_cleanly || self.model().executors.get(id).is_some_and(|it| it.running > 0) {
                 self.fleet.note_loss(cx, id, false);
             }
             self.fleet.lose(cx, id);
@@ -511,7 +513,7 @@ impl Application {
 
     fn relieve_starvation(&mut self, cx: &mut Context) {
         match self.starvation.check(&plan!(self, cx.now), cx.quota, self.leaf) {
-            Some(Remedy::Displace(ids)) => self.fleet.release_gently(cx, ids, ReleaseCause::Displaced),
+            Some(Remedy::Displace(ids, cause)) => self.fleet.release_gently(cx, ids, cause),
             Some(Remedy::Fail { profile, barrier_tasks, impasse, is_new }) => {
                 cx.events.extend(is_new.then(|| TimelineEvent::Impasse(impasse.clone())));
                 self.mailbox.push(Message::Impasse { profile, barrier_tasks, impasse });
@@ -727,8 +729,13 @@ impl Consumer for Application {
     fn end(&mut self, cx: &mut Context, reason: EndReason) {
         if !self.has_ended() {
             cx.record(Record::Ended(cx.app, reason.clone()));
+            // YARN starts an attempt only when the containers of the one before have gone.
+            let has_gone = matches!(reason, EndReason::Superseded(_)) && !self.connection.is_connected();
             self.mailbox.push(Message::Ended(reason));
             self.connection.end(cx.now);
+            if has_gone {
+                self.connection.skip_exit_time();
+            }
             self.fleet.wind_down(cx);
         }
     }

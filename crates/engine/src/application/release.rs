@@ -51,6 +51,8 @@ pub enum Input {
     Dismiss,
     /// The driver has given a migration up, and the executor can still run tasks.
     CopyRefused,
+    /// The executor has gone in the middle of it.
+    MigrationFailed,
     /// Data that is at stake can no longer move, or can again.
     Stuck,
     Unstuck,
@@ -237,7 +239,7 @@ impl Release {
                 self.has_migrated = true;
                 self.enter(Cordoned)
             }
-            (Cordoned | Migrating, CopyRefused) => {
+            (Cordoned | Migrating, CopyRefused | MigrationFailed) => {
                 self.has_migrated = false;
                 self.enter(Cordoned)
             }

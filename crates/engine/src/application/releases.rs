@@ -121,7 +121,7 @@ impl Releases {
         if says_it_leaves {
             self.open(cx, mirrors, id, None);
         }
-        if matches!(input, Input::Declined { .. }) {
+        if matches!(input, Input::Declined { .. } | Input::CopyRefused) {
             self.paused_until = cx.now + PAUSE_AFTER_DECLINE;
         }
         let Some(&before) = self.get(id) else { return };

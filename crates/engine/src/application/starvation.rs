@@ -7,7 +7,7 @@ use super::victims::Cost;
 use crate::ids::{ExecutorId, ProfileId};
 use crate::model::Status;
 use crate::quota::{QueueId, QuotaTree, Total};
-use crate::reasons::Impasse;
+use crate::reasons::{Impasse, ReleaseCause};
 use crate::resources::Resources;
 use crate::time::{Millis, Time};
 
@@ -18,7 +18,7 @@ const FAIL_AFTER: Millis = Millis::from_secs(10);
 
 pub enum Remedy {
     /// These executors of other profiles make way.
-    Displace(Vec<ExecutorId>),
+    Displace(Vec<ExecutorId>, ReleaseCause),
     /// `is_new` is false if the driver has been told before.
     Fail { profile: ProfileId, barrier_tasks: u32, impasse: Impasse, is_new: bool },
 }
@@ -39,7 +39,10 @@ impl Starvation {
 
     pub fn check(&mut self, plan: &Plan, quota: &QuotaTree, leaf: QueueId) -> Option<Remedy> {
         let is_at_risk = |profile| plan.pools.iter().len() > 1 || plan.model.gang(profile) > 0;
-        let is_starved = |profile| plan.model.gang(profile) > plan.most() || plan.is_starved(profile);
+        // A barrier stage that runs has its executors, whatever the limits have become.
+        let is_too_wide =
+            |profile| plan.model.gang(profile) > plan.most() && plan.model.demand.load(profile).running == 0;
+        let is_starved = |profile| is_too_wide(profile) || plan.is_starved(profile);
         let starved = plan.profiles().find(|&profile| is_at_risk(profile) && is_starved(profile));
         let Some(profile) = starved.filter(|_| plan.may_request()) else {
             *self = Self::default();
@@ -54,9 +57,9 @@ impl Starvation {
         let (barrier_tasks, impasse) = match stage.oversized_gang() {
             Some(impasse) => (plan.model.barrier_tasks(profile), impasse),
             None => match stage.make_way() {
-                Ok(displaced) => {
+                Ok(remedy) => {
                     self.fail_at = None;
-                    return (!displaced.is_empty()).then_some(Remedy::Displace(displaced));
+                    return remedy;
                 }
                 Err(impasse) => (0, impasse),
             },
@@ -98,21 +101,23 @@ impl Starved<'_> {
         (!self.is_paused()).then_some(Impasse::GangAboveCap { executors, cap })
     }
 
-    /// The executors that leave for it. There are none if it should wait.
-    fn make_way(&self) -> Result<Vec<ExecutorId>, Impasse> {
+    /// There is no remedy if it should wait.
+    fn make_way(&self) -> Result<Option<Remedy>, Impasse> {
         let Self { plan, quota, leaf, profile } = *self;
         if plan.releases.is_migrating() || self.is_paused() {
-            return Ok(Vec::new());
+            return Ok(None);
         }
+        let displace = |ids: Vec<_>, cause| Ok((!ids.is_empty()).then_some(Remedy::Displace(ids, cause)));
         let request = plan.size_of(profile, plan.next_request(profile));
         let shortfalls = quota.path(leaf).map(|at| quota.shortfall(at, Total::Entitled, request));
-        if let Ok(displaced) = self.select(shortfalls.fold(Resources::ZERO, Resources::most), false) {
-            return Ok(displaced);
-        }
+        let short_now = shortfalls.fold(Resources::ZERO, Resources::most);
         // This much stands in the way however many other applications end, so it is worth a loss.
         let short = quota.totals(leaf).entitled + request - quota.ceiling(leaf);
-        let still_short = match self.select(short, false).or_else(|_| self.select(short, true)) {
-            Ok(displaced) => return Ok(displaced),
+        if let Ok(ids) = self.select(short_now, false).or_else(|_| self.select(short, false)) {
+            return displace(ids, ReleaseCause::Displaced);
+        }
+        let still_short = match self.select(short, true) {
+            Ok(ids) => return displace(ids, ReleaseCause::InTheWay),
             Err(still_short) => still_short,
         };
         // Stages that run will end, and executors that start can be displaced or take data.
@@ -122,7 +127,7 @@ impl Starved<'_> {
         };
         match quota.smaller_cap(leaf, quota.ceiling(leaf).only_in(still_short) + still_short) {
             Some(cap) if !plan.profiles().any(may_change) => Err(Impasse::OwnData { profile, cap }),
-            _ => Ok(Vec::new()),
+            _ => Ok(None),
         }
     }
 

@@ -118,8 +118,8 @@ struct Eligibility {
 }
 
 impl Eligibility {
-    /// `others_selected` of the pool's registered executors are victims already.
-    fn new(plan: &Plan, class: PreemptionClass, others_selected: u32) -> Self {
+    /// `others_selected` of the pool's registered executors are victims already, and are among `selected`.
+    fn new(plan: &Plan, class: PreemptionClass, others_selected: u32, selected: &[Victim]) -> Self {
         let (model, migration) = (plan.model, plan.migration);
         let is_last = plan.active().saturating_sub(others_selected) <= 1;
         let has_somewhere = !is_last || (migration.fallback_storage && !model.has_checkpoints());
@@ -129,7 +129,8 @@ impl Eligibility {
             is_last,
             movable: Data::movable(plan, !is_last),
             is_only_peer: !has_somewhere
-                && model.executors.counts().any(|count| count.draining + count.asked > 0),
+                && (model.executors.counts().any(|count| count.draining + count.asked > 0)
+                    || selected.iter().any(Victim::holds_data)),
         }
     }
 
@@ -151,7 +152,7 @@ impl Eligibility {
         } else {
             cost.idle_since + IDLE_IF_EMPTY
         };
-        if cost.holds.is_empty() { idle_enough } else { idle_enough.max(cost.refused_until) }
+        if cost.holds.cache { idle_enough.max(cost.refused_until) } else { idle_enough }
     }
 }
 
@@ -208,6 +209,10 @@ struct Exhausted {
 }
 
 impl Victim {
+    fn holds_data(&self) -> bool {
+        matches!(self, Self::Executor(cost) if !cost.holds.is_empty())
+    }
+
     pub fn executor(&self) -> Option<ExecutorId> {
         match *self {
             Self::Starting(id) => Some(id),
@@ -266,7 +271,7 @@ impl Victims {
             }
             return plan.supply.awaited(profile, before).next_back().map(Victim::Starting).ok_or(Time::NEVER);
         };
-        let eligibility = Eligibility::new(plan, class, selected);
+        let eligibility = Eligibility::new(plan, class, selected, &self.selected);
         loop {
             let ranking = self.ranking.get_or_insert_with(|| Ranking::new(plan, profile, &self.selected));
             let found = ranking.take_cheapest(plan.model, &eligibility);

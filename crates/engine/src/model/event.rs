@@ -37,6 +37,8 @@ pub enum Event {
     HoldsState(ExecutorId, bool),
     /// The application's own code has asked for this many executors in all.
     ExecutorsRequested(u32),
+    /// The executor has gone before all its shuffle files had moved.
+    MigrationFailed(ExecutorId),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

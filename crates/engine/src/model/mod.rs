@@ -199,7 +199,7 @@ impl Model {
             Event::ExecutorAdded(id, profile) if self.profiles.contains_key(&profile) => {
                 self.executors.add(now, id, profile);
             }
-            Event::ExecutorAdded(..) | Event::ExecutorsRequested(_) => {}
+            Event::ExecutorAdded(..) | Event::ExecutorsRequested(_) | Event::MigrationFailed(_) => {}
             Event::HoldsState(id, holds) => {
                 self.executors.change(id, |executor| executor.holds_state = holds)
             }

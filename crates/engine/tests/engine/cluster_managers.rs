@@ -47,6 +47,14 @@ fn a_pods_request_replaces_its_cores_on_kubernetes_alone() {
 }
 
 #[test]
+fn a_managed_executor_is_charged_whole_cores_whatever_master_its_driver_claims() {
+    let mut world = world(0);
+    let settings = "spark.master=k8s://host minExecutors=4 spark.kubernetes.executor.request.cores=1m";
+    world.start(application("etl", settings));
+    assert_eq!(world.charged("etl", "cores"), 4);
+}
+
+#[test]
 fn a_cap_with_no_room_for_the_application_master_refuses_by_name() {
     let mut world = World::new([("memory", 2000)], vec![tenant("etl", [])]);
     let refusal = world.try_start(attached("etl", "spark.master=yarn")).unwrap_err();
@@ -91,8 +99,7 @@ fn a_later_attempt_ends_the_earlier_one_and_has_its_capacity() {
         }
 
         let second = world.start(attempt("10", "own"));
-        assert!(world.pass_until(|world| world.holds(second) == 2) < Millis::from_secs(15));
-        assert_eq!(world.charged("etl", "executors"), 2);
+        assert_eq!((world.holds(second), world.charged("etl", "executors")), (2, 2));
     }
 }
 

@@ -119,3 +119,32 @@ fn a_lower_request_stops_no_executor_and_replaces_none() {
     world.pass(10);
     assert_eq!(world.holds(app), 1);
 }
+
+#[test]
+fn a_cache_that_cannot_move_makes_way_only_if_no_wait_would_help() {
+    for (cap, lost_blocks) in [(2, 1), (3, 0)] {
+        let mut world = World::of(cap);
+        let app = world.run("initialExecutors=2", tasks(2, 5).writing(1));
+        let other = world.start(application("etl", &format!("minExecutors={}", cap - 2)));
+        world.pass_until_done(app);
+        world.driver(app).caches_are_full = true;
+        world.executors(app).into_iter().for_each(|executor| world.driver(app).cache(executor, 7));
+        on_its_own_profile(&mut world, app, tasks(1, 5).reading(1));
+        world.pass(100);
+        world.finish(other);
+
+        world.pass_until_done(app);
+        let driver = world.driver(app);
+        assert_eq!((driver.lost_blocks, driver.lost_work, driver.impasses.len()), (lost_blocks, false, 0));
+    }
+}
+
+#[test]
+fn a_barrier_stage_that_runs_is_no_impasse_when_its_count_is_lowered() {
+    let mut world = World::of(3);
+    let app = world.run("enabled=false", tasks(2, 100).barrier());
+    world.pass(10);
+    world.send(app, [Event::ExecutorsRequested(1)]);
+    world.pass_until_done(app);
+    assert_eq!(world.driver(app).impasses, []);
+}

@@ -122,13 +122,60 @@ fn a_stream_keeps_the_executor_that_holds_its_state_from_a_fair_share() {
 }
 
 #[test]
-fn a_guarantee_takes_a_streams_state_between_tasks_and_the_loss_is_told() {
+fn a_guarantee_takes_a_streams_state_after_the_grace_period_and_the_loss_is_told() {
     let mut world = world(1);
     let stream = world.run("", tasks(1000, 5));
     world.pass(10);
     world.driver(stream).load_state(ExecutorId(1));
     let owner = world.start(application("owner", "minExecutors=1"));
-    world.pass(10);
-    assert_eq!((world.holds(owner), world.driver(stream).killed_tasks), (1, 0));
-    assert!(losses_in_the_log(&mut world, stream)[0].contains("loses streaming state with executor 1"));
+    world.pass(119);
+    assert_eq!((world.holds(owner), world.status(stream).running_tasks), (0, 1));
+    world.pass(5);
+    assert_eq!(world.holds(owner), 1);
+    assert!(losses_in_the_log(&mut world, stream)[0].contains("streaming state with executor 1"));
+}
+
+/// The application holds a finished job's shuffle on two executors, and one of them has begun to migrate it.
+fn slow_migration(world: &mut World) -> AppId {
+    let app = world.run("", tasks(2, 10).writing(1));
+    world.pass_until_done(app);
+    world.driver(app).migrations_hang = true;
+    world.run("", tasks(1000, 10));
+    world.pass(5);
+    assert_eq!(world.status(app).leaving, 1);
+    app
+}
+
+#[test]
+fn a_migration_that_runs_out_of_time_drops_nothing_for_a_fair_share() {
+    let mut world = world(2);
+    let app = slow_migration(&mut world);
+    world.pass(600);
+    assert_eq!(world.holds(app), 2);
+
+    world.driver(app).migrations_hang = false;
+    world.pass(5);
+    assert_eq!((world.holds(app), world.driver(app).lost_shuffles.len()), (1, 0));
+    assert_eq!(losses_in_the_log(&mut world, app), [""; 0]);
+}
+
+#[test]
+fn shuffle_files_that_are_lost_in_the_middle_of_a_migration_are_told() {
+    let mut world = world(2);
+    let app = slow_migration(&mut world);
+    world.send(app, [Event::MigrationFailed(ExecutorId(2)), Event::ExecutorRemoved(ExecutorId(2))]);
+    assert!(losses_in_the_log(&mut world, app)[0].contains("loses shuffle files with executor 2"));
+}
+
+#[test]
+fn a_holder_of_data_and_its_only_peer_are_not_preempted_together() {
+    let mut world = world(2);
+    let app = notebook(&mut world, 1);
+    world.submit(app, tasks(2, 5));
+    world.pass_until(|world| world.status(app).running == 2);
+    world.submit(app, tasks(1, 1));
+    world.run("spark.apportion.priority=1 spark.executor.instances=2 enabled=false", tasks(2, 1000));
+    world.pass(600);
+    assert_eq!(world.driver(app).lost_blocks, 0);
+    assert!(world.launches_of(app).len() == 2 && world.holds(app) == 1);
 }

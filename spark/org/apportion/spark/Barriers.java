@@ -74,9 +74,9 @@ final class Barriers extends DAGSchedulerEventProcessLoop {
   /** Before the first job or executor, so that the loop which it replaces has nothing to do. */
   void attach() {
     DAGSchedulerEventProcessLoop sparks = sc.dagScheduler().eventProcessLoop();
+    start();
     Internals.set(sc.dagScheduler(), DAGScheduler.class, "eventProcessLoop", this);
     sparks.stop();
-    start();
   }
 
   List<ObjectNode> waiting() {

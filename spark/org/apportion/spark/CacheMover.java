@@ -64,6 +64,8 @@ final class CacheMover {
     if (!copied.isEmpty()) {
       Session.sleep(LINGER_MS);
     }
+    // A peer may have gone, or been cordoned, since it took its copy.
+    copied.removeIf(block -> !isOnAPeer(block));
     // A removal waits for the transfers of its block that are under way.
     copied.forEach(block -> from.storageEndpoint().askSync(new RemoveBlock(block), ClassTag$.MODULE$.Object()));
     return copied.size() == blocks.size();
@@ -92,33 +94,42 @@ final class CacheMover {
 
   private long peersFreeMemory() {
     Collection<BlockManagerInfo> all = blockManagers.byExecutor().values();
-    return all.stream().filter(this::isPeer).mapToLong(BlockManagerInfo::remainingMem).sum();
+    return all.stream().filter(this::isPeer).mapToLong(CacheMover::freeHeap).sum();
+  }
+
+  /** At the least. Spark's own figure includes the memory off the heap, which most blocks cannot use. */
+  private static long freeHeap(BlockManagerInfo blockManager) {
+    return Math.max(0, blockManager.remainingMem() - blockManager.maxOffHeapMem());
   }
 
   private boolean isPeer(BlockManagerInfo blockManager) {
     return backend.isExecutorActive(blockManager.blockManagerId().executorId());
   }
 
+  private boolean isOnAPeer(BlockId block) {
+    return holdersOf(block).stream().anyMatch(holder -> backend.isExecutorActive(holder.executorId()));
+  }
+
+  private List<BlockManagerId> holdersOf(BlockId block) {
+    RpcEndpointRef master = sc.env().blockManager().master().driverEndpoint();
+    return Internals.list(master.askSync(new GetLocations(block), ClassTag$.MODULE$.Object()));
+  }
+
   /** Says whether a peer has the block now. */
   private boolean copy(BlockManagerInfo from, BlockId block, long bytes) {
     long needed = bytesOnTheirWay.addAndGet(bytes);
     try {
-      RpcEndpointRef master = sc.env().blockManager().master().driverEndpoint();
-      Object locations = master.askSync(new GetLocations(block), ClassTag$.MODULE$.Object());
-      List<BlockManagerId> holders = Internals.list(locations);
+      List<BlockManagerId> holders = holdersOf(block);
       List<BlockManagerId> avoided = new ArrayList<>();
       boolean hasTaker = false;
-      boolean hasReplica = false;
       for (BlockManagerInfo other : blockManagers.byExecutor().values()) {
-        boolean holds = holders.contains(other.blockManagerId());
-        hasReplica |= holds && isPeer(other);
-        if (isPeer(other) && !holds && (bytes == 0 || other.remainingMem() >= needed)) {
+        if (isPeer(other) && !holders.contains(other.blockManagerId()) && (bytes == 0 || freeHeap(other) >= needed)) {
           hasTaker = true;
         } else if (!other.blockManagerId().isDriver() && !blockManagers.isCordoned(other)) {
           avoided.add(other.blockManagerId());
         }
       }
-      return (hasTaker && avoided.size() <= MOST_PEERS_TO_AVOID && replicate(from, block, avoided)) || hasReplica;
+      return (hasTaker && avoided.size() <= MOST_PEERS_TO_AVOID && replicate(from, block, avoided)) || isOnAPeer(block);
     } finally {
       bytesOnTheirWay.addAndGet(-bytes);
     }

@@ -38,7 +38,7 @@ final class Entry implements DriverPlugin {
     } catch (IOException e) {
       throw Agent.failure(e);
     } catch (IllegalStateException refusal) {
-      if (isCutShort) {
+      if (isCutShort && refusal.getMessage().contains("no coordinator answers")) {
         throw new IllegalStateException(refusal.getMessage() + " (" + AM_WAIT + " bounds the wait)");
       }
       throw refusal;

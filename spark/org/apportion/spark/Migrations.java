@@ -39,7 +39,7 @@ final class Migrations implements Runnable {
   private final Consumer<String> release;
   private final Consumer<String> decline;
   private final ExecutorService workers = ThreadUtils.newDaemonCachedThreadPool("apportion-cache", CACHES_AT_ONCE, 10);
-  /** From their start until they are declined, or their executor is let go. */
+  /** From their start until they are declined, are over, or their executor has gone. */
   private final Set<String> begun = ConcurrentHashMap.newKeySet();
   /** Those whose block manager is decommissioned, each with the first task that will not fetch from it. */
   private final Map<String, Long> underWay = new ConcurrentHashMap<>();
@@ -69,9 +69,18 @@ final class Migrations implements Runnable {
     return begun.contains(executor);
   }
 
+  /** For an executor that has gone. Says whether its migration was under way. */
+  boolean abandon(String executor) {
+    return begun.remove(executor);
+  }
+
   private void migrate(String executor, BlockManagerInfo blockManager, boolean keepsCache) {
     boolean hasMoved = false;
     try {
+      // A task that began just before the cordon may yet cache a block.
+      while (keepsCache && busyExecutors().contains(executor) && !sc.isStopped()) {
+        Session.sleep(CHECK_EVERY_MS);
+      }
       hasMoved = sc.conf().getBoolean("spark.storage.decommission.rddBlocks.enabled", true)
           && cacheMover.move(blockManager, keepsCache);
     } catch (Exception e) { // Scala throws checked exceptions without declaring them.
@@ -116,7 +125,6 @@ final class Migrations implements Runnable {
   private void check() {
     Set<String> alive = blockManagers.byExecutor().keySet();
     underWay.keySet().retainAll(alive);
-    begun.retainAll(alive);
     if (underWay.containsValue(COPYING)) {
       // One that is about to be lost may still run tasks, and so write more files.
       Set<String> busy = busyExecutors();
@@ -129,6 +137,7 @@ final class Migrations implements Runnable {
     underWay.forEach((executor, mark) -> {
       if (mark != COPYING && !hasReaderBefore(mark)) {
         Session.LOG.info("The blocks of executor {} have moved", executor);
+        begun.remove(executor);
         release.accept(executor);
         underWay.remove(executor);
       }

@@ -10,6 +10,7 @@ import org.apache.spark.TaskEndReason;
 import org.apache.spark.scheduler.JobFailed;
 import org.apache.spark.scheduler.SparkListenerJobEnd;
 import org.apache.spark.util.ShutdownHookManager;
+import scala.Option;
 
 /**
  * Whether the application has failed. Spark stops its context without saying.
@@ -19,6 +20,7 @@ import org.apache.spark.util.ShutdownHookManager;
  */
 final class Outcome {
   private static final String CANCELLED = "(?s)(\\[SPARK_JOB_CANCELLED\\] )?Job \\d+ cancelled.*";
+  private static final String EXITED_WITH_ERROR = "its driver exited with an error";
   /** Null if it has ended, or has another name. */
   private static final Thread MAIN = thread("main");
 
@@ -26,6 +28,7 @@ final class Outcome {
 
   private volatile String lastTaskFailure = "";
   private volatile String lastJobFailure = "";
+  private volatile boolean hasErrorCode;
 
   static {
     if (MAIN != null) {
@@ -57,8 +60,18 @@ final class Outcome {
     lastTaskFailure = "";
   }
 
-  /** Empty unless it has failed. */
+  void noteExitCode(Option<?> code) {
+    hasErrorCode = code.isDefined() && !code.get().equals(0);
+  }
+
+  /** Empty unless it has failed. Call it on the thread that stops the context. */
   String failure() {
+    if (Thread.currentThread().getName().equals("YARN application state monitor")) {
+      return "YARN has ended it";
+    }
+    if (hasErrorCode || (System.getenv("CONTAINER_ID") != null && hasFailedInApplicationMaster())) {
+      return lastJobFailure.isEmpty() ? EXITED_WITH_ERROR : lastJobFailure;
+    }
     if (!ShutdownHookManager.inShutdown() || MAIN == null) {
       return lastJobFailure;
     }
@@ -69,11 +82,24 @@ final class Outcome {
         Arrays.stream(MAIN.getStackTrace()).map(StackTraceElement::getMethodName).collect(Collectors.toList());
     // spark-submit exits from here only to pass on the status of a Python or R program that has failed.
     boolean exitsWithError = calls.contains("exit") && calls.contains("doSubmit") && !calls.contains("runMain");
-    String ownFailure = exitsWithError ? "its driver exited with an error" : uncaught;
+    String ownFailure = exitsWithError ? EXITED_WITH_ERROR : uncaught;
     if (ownFailure.isEmpty()) {
       return MAIN.isAlive() ? lastJobFailure : "";
     }
     return lastJobFailure.isEmpty() ? ownFailure : lastJobFailure;
+  }
+
+  /** In YARN's cluster mode, that runs the program on a thread of its own, and catches its errors. */
+  private static boolean hasFailedInApplicationMaster() {
+    try {
+      Class<?> companion = Class.forName("org.apache.spark.deploy.yarn.ApplicationMaster$");
+      Object master = Internals.get(Internals.get(null, companion, "MODULE$"), companion, "master");
+      return master != null
+          && (Boolean) Internals.get(master, master.getClass(), "finished")
+          && Internals.get(master, master.getClass(), "finalStatus").toString().equals("FAILED");
+    } catch (ClassNotFoundException builtWithoutYarn) {
+      return false;
+    }
   }
 
   private static Thread thread(String name) {

@@ -17,6 +17,7 @@ final class OwnRequests {
   /** The backend's total for the default profile when it was last looked at, and one of ours that is on its way. */
   private int known;
   private Integer ours;
+  private int initial;
   private Integer requested;
   private boolean isReported = true;
   private boolean hasWarned;
@@ -26,6 +27,10 @@ final class OwnRequests {
     this.sc = sc;
     this.onGoingAround = onGoingAround;
     backend = (CoarseGrainedSchedulerBackend) sc.schedulerBackend();
+  }
+
+  synchronized void startFrom(int initialExecutors) {
+    initial = initialExecutors;
   }
 
   /** Gives the backend totals that are not the application's own, and says whether it took them. */
@@ -72,7 +77,9 @@ final class OwnRequests {
     }
     boolean isOverruled = Takeover.isDynamic(sc.conf());
     if (!isOverruled) {
-      requested = known;
+      // The backend's total may be a grant that is below what the application wants. Adding to it must not lower that.
+      int wanted = requested == null ? initial : requested;
+      requested = known > before ? Math.max(known, wanted) : known;
       isReported = false;
     } else if (!hasWarned) {
       hasWarned = true;

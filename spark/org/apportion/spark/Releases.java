@@ -42,6 +42,7 @@ final class Releases {
     blockManagers = new BlockManagers(sc);
     Consumer<String> release = executor -> kill(Collections.singletonList(executor), false);
     migrations = new Migrations(sc, blockManagers, release, this::giveUpMigration);
+    reporter.alsoReport(migrations);
   }
 
   synchronized void answer(JsonNode release) throws InterruptedException {

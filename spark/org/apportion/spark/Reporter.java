@@ -15,6 +15,7 @@ import org.apache.spark.TaskEndReason;
 import org.apache.spark.TaskKilled;
 import org.apache.spark.scheduler.ReplayListenerBus;
 import org.apache.spark.scheduler.SparkListener;
+import org.apache.spark.scheduler.SparkListenerApplicationEnd;
 import org.apache.spark.scheduler.SparkListenerBlockUpdated;
 import org.apache.spark.scheduler.SparkListenerEvent;
 import org.apache.spark.scheduler.SparkListenerExecutorAdded;
@@ -36,6 +37,7 @@ import org.apache.spark.storage.BlockUpdatedInfo;
 import org.apache.spark.storage.RDDBlockId;
 import org.apache.spark.storage.RDDInfo;
 import org.apache.spark.storage.ShuffleDataBlockId;
+import scala.Option;
 
 /** Turns Spark's listener calls into events. No call here waits for anything. */
 final class Reporter extends SparkListener implements CleanerListener {
@@ -47,12 +49,18 @@ final class Reporter extends SparkListener implements CleanerListener {
   private final Outcome outcome;
   private final Map<String, Long> lastTaskOn = new ConcurrentHashMap<>();
   private volatile long nextTask;
+  private volatile Migrations migrations;
 
   Reporter(SparkContext sc, Outbox outbox, Executions executions, Outcome outcome) {
     this.sc = sc;
     this.outbox = outbox;
     this.executions = executions;
     this.outcome = outcome;
+  }
+
+  /** Before {@link #attach}. */
+  void alsoReport(Migrations ofThisContext) {
+    migrations = ofThisContext;
   }
 
   /** Spark stops the context if a listener uses a method that its version lacks. */
@@ -198,7 +206,17 @@ final class Reporter extends SparkListener implements CleanerListener {
     int id = Internals.executorNumber(event.executorId());
     // What goes with the executors of a context that is stopping is not lost.
     if (id >= 0 && !sc.isStopped()) {
+      if (migrations.abandon(event.executorId())) {
+        outbox.event("migrationFailed", id);
+      }
       outbox.event("executorRemoved", id);
+    }
+  }
+
+  @Override
+  public void onApplicationEnd(SparkListenerApplicationEnd event) {
+    if (!sc.version().startsWith("3.")) {
+      outcome.noteExitCode((Option<?>) Internals.call(event, "exitCode"));
     }
   }
 

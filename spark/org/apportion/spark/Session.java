@@ -62,6 +62,7 @@ final class Session {
     } catch (IOException | InterruptedException e) {
       throw Agent.failure(e);
     }
+    ownRequests.startFrom(readiness.initialExecutors());
     Barriers barriers = new Barriers(sc, sender::requestSnapshot);
     barriers.attach();
     sender.alsoReport(barriers, ownRequests);
