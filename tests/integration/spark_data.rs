@@ -5,19 +5,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustix::process::Signal;
 
 use crate::support::release_race_proxy::ReleaseRaceProxy;
-use crate::support::spark::{Cluster, Mode, Spark, on_every_spark};
+use crate::support::spark::{Cluster, Mode, Spark, on_every_spark, on_one_spark};
 use crate::support::{assert_contains, is_in_private_namespaces, wait_until};
 
 on_every_spark!(
     with_the_shuffle_service_executors_fall_to_none,
     with_tracking_executors_stay,
-    with_fallback_storage_the_last_executor_leaves_too,
     with_decommissioning_two_drain_at_once_and_one_stays,
     adaptive_sql_and_a_local_checkpoint_recompute_nothing,
     releases_that_race_new_tasks_fail_no_job,
     an_executor_stays_until_spark_has_handled_its_tasks_result,
     a_job_finishes_and_its_executors_leave_although_events_are_dropped,
 );
+on_one_spark!(with_fallback_storage_the_last_executor_leaves_too: 4 Attached);
 
 const DECOMMISSIONING: &str = "shuffleTracking.enabled=false spark.decommission.enabled=true \
                                spark.storage.decommission.enabled=true cachedExecutorIdleTimeout=2s";

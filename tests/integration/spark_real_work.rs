@@ -8,14 +8,14 @@ use tokio::runtime::Runtime;
 
 use crate::support::driver::{Driver, attached};
 use crate::support::service::Service;
-use crate::support::spark::{Application, Spark, on_every_spark};
+use crate::support::spark::{Application, Spark, on_every_spark, on_one_spark};
 use crate::support::{assert_contains, in_repository, provided, run, wait_until};
 
-on_every_spark!(
-    tpch_is_answered_from_a_cached_table_under_preemption,
-    a_stateful_stream_counts_right_under_preemption,
-    a_notebook_loses_its_cache_only_to_a_guarantee_and_is_told,
-    an_application_makes_way_for_itself_or_fails_with_the_cause,
+on_every_spark!(a_notebook_loses_its_cache_only_to_a_guarantee_and_is_told);
+on_one_spark!(
+    tpch_is_answered_from_a_cached_table_under_preemption: 4 Managed,
+    a_stateful_stream_counts_right_under_preemption: 3 Attached,
+    an_application_makes_way_for_itself_or_fails_with_the_cause: 3 Managed,
 );
 
 const TENANTS: &str = "[cluster]\nmax = { executors = 3 }\ngrace_period = \"10min\"\n\

@@ -5,10 +5,12 @@ use std::net::TcpStream;
 use std::process::{Command, Stdio};
 
 use crate::support::service::Service;
-use crate::support::spark::{Mode, Spark};
+use crate::support::spark::{Mode, Spark, on_one_spark};
 use crate::support::{
     Running, assert_contains, free_port, in_repository, processes_in, program, run, wait_until,
 };
+
+on_one_spark!(a_managed_executor_has_a_token_a_secret_and_a_log: 4 Managed);
 
 /// Starts a realm with one principal, whose key is in `etl.keytab`. Its configuration is `krb5.conf`.
 fn start_kerberos(service: &Service) -> Option<Running> {
@@ -35,9 +37,8 @@ fn start_kerberos(service: &Service) -> Option<Running> {
     Some(server)
 }
 
-fn a_managed_executor_has_a_token_a_secret_and_a_log(version: u32) {
-    let Some(spark) = Spark::find(version, Mode::Managed) else { return };
-    let cluster = spark.cluster("[cluster]\nmax = { executors = 1 }");
+fn a_managed_executor_has_a_token_a_secret_and_a_log(spark: Spark) {
+    let cluster = Spark { mode: Mode::Managed, ..spark }.cluster("[cluster]\nmax = { executors = 1 }");
     let service = &cluster.service;
     let Some(_kerberos) = start_kerberos(service) else { return };
     let classes = cluster.compile(&[in_repository("tests/jobs/Tokens.java")], "classes");
@@ -78,14 +79,4 @@ fn a_managed_executor_has_a_token_a_secret_and_a_log(version: u32) {
         assert!(!service.get(path, stranger.as_deref()).contains("Successfully registered"));
     }
     assert_eq!(service.json("explain job")["ending"]["failed"], false);
-}
-
-#[test]
-fn a_managed_executor_has_a_token_a_secret_and_a_log_on_spark_3() {
-    a_managed_executor_has_a_token_a_secret_and_a_log(3);
-}
-
-#[test]
-fn a_managed_executor_has_a_token_a_secret_and_a_log_on_spark_4() {
-    a_managed_executor_has_a_token_a_secret_and_a_log(4);
 }

@@ -241,7 +241,8 @@ impl Driver {
             if let Some(peer) = peer {
                 let from = self.executors.get_mut(&id).unwrap();
                 let shuffles = std::mem::take(&mut from.shuffles);
-                let blocks = if self.caches_are_full { BTreeSet::new() } else { std::mem::take(&mut from.blocks) };
+                let blocks =
+                    if self.caches_are_full { BTreeSet::new() } else { std::mem::take(&mut from.blocks) };
                 self.events.extend(shuffles.iter().map(|&shuffle| Event::ShuffleReceived(peer, shuffle)));
                 let dropped = blocks.iter().map(|&(rdd, partition)| Block { executor: id, rdd, partition });
                 self.events.extend(dropped.map(Event::BlockDropped));

@@ -12,8 +12,15 @@ use super::event_log::EventLog;
 use super::service::Service;
 use super::{Running, free_port, in_repository, provided, run, wait_for, wait_for_within, wait_until};
 
-/// The JVMs of a test are short-lived, and share few cores.
-pub const QUICK_JVM: &str = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xshare:auto";
+/// Benchmarks take none of the shortcuts that would change how long Spark takes to start.
+const IS_BENCHMARK: bool = !cfg!(debug_assertions);
+/// The JVMs of a test are short-lived, and share few cores. A driver still verifies its classes, the plugin's among them.
+const QUICK_DRIVER: &str = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xshare:auto";
+pub const QUICK_JVM: &str = if IS_BENCHMARK {
+    QUICK_DRIVER
+} else {
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xshare:auto -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
@@ -39,10 +46,8 @@ impl Spark {
     }
 
     pub fn environment<'a>(&self, command: &'a mut Command) -> &'a mut Command {
-        command
-            .env("SPARK_HOME", &self.home)
-            .env("SPARK_LOCAL_IP", "127.0.0.1")
-            .env("PYSPARK_PYTHON", self.python())
+        let python = if IS_BENCHMARK { self.python() } else { in_repository("tests/jobs/python") };
+        command.env("SPARK_HOME", &self.home).env("SPARK_LOCAL_IP", "127.0.0.1").env("PYSPARK_PYTHON", python)
     }
 
     /// Starts a coordinator with this configuration, and in attached mode a cluster.
@@ -130,7 +135,8 @@ impl Cluster {
                 format!("spark.dynamicAllocation.{pair}")
             }
         };
-        let quick = ["driver", "executor"].map(|role| format!("spark.{role}.defaultJavaOptions={QUICK_JVM}"));
+        let quick = [("driver", QUICK_DRIVER), ("executor", QUICK_JVM)]
+            .map(|(role, options)| format!("spark.{role}.defaultJavaOptions={options}"));
         let master = self.master.iter().map(|master| format!("spark.master={master}"));
         let pairs = quick
             .into_iter()
@@ -292,3 +298,26 @@ macro_rules! on_every_spark {
     )*};
 }
 pub(crate) use on_every_spark;
+
+/// Makes one test out of each long `fn(Spark)`, for the pair beside it. With APPORTION_TEST_ALL_PAIRS it runs on all four.
+macro_rules! on_one_spark {
+    ($($test:ident: $version:literal $mode:ident),* $(,)?) => {$(
+        mod $test {
+            use crate::support::spark::{Mode, run_on_one_pair};
+
+            #[test]
+            fn spark() {
+                run_on_one_pair($version, Mode::$mode, super::$test);
+            }
+        }
+    )*};
+}
+pub(crate) use on_one_spark;
+
+pub fn run_on_one_pair(version: u32, mode: Mode, test: fn(Spark)) {
+    if std::env::var_os("APPORTION_TEST_ALL_PAIRS").is_some() {
+        [3, 4].into_iter().for_each(|version| run_on_pairs("", version, test));
+    } else {
+        Spark::find(version, mode).into_iter().for_each(test);
+    }
+}
