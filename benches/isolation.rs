@@ -116,7 +116,7 @@ const LOADS: &[Load] = &[
     Load {
         name: "500 streams that start and end applications",
         streams: 500,
-        messages: || vec![Up::Goodbye(Goodbye {})],
+        messages: || vec![Up::Goodbye(Goodbye::default())],
         ..BASE
     },
     Load {

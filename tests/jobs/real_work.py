@@ -38,7 +38,8 @@ def running_counts():
             counts.append(sorted(row["count"] for row in changed.collect()))
             report(**{f"batch_{number}": True})
 
-        numbers = spark.readStream.format("rate-micro-batch").options(rowsPerBatch=100, numPartitions=3).load()
+        source = spark.readStream.format("rate-micro-batch")
+        numbers = source.options(rowsPerBatch=100, numPartitions=3).load()
         writer = numbers.groupBy(functions.col("value") % 10).count().writeStream.outputMode("update")
         query = writer.option("checkpointLocation", os.path.abspath("checkpoint")).foreachBatch(note).start()
         told(1)

@@ -44,6 +44,21 @@ pub async fn a_warm_container_is_told_whose_it_is(adapter: &dyn Adapter) {
     assert_contains(&exit.message, r#"{"spark.authenticate":"true"}"#);
 }
 
+/// For adapters that have logs.
+pub async fn the_end_of_a_log_can_be_read(adapter: &dyn Adapter) {
+    let spec = spec(9, fake_command(Some(r"printf 'first \377\nlast\n'; exec /bin/sleep 600")));
+    let container = spec.launch.container;
+    assert_eq!(adapter.log(container).await.unwrap(), None);
+    adapter.launch(&spec).await.unwrap();
+    let is_written = async {
+        while !adapter.log(container).await.unwrap().unwrap().ends_with("first \u{fffd}\nlast\n") {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(120), is_written).await.unwrap();
+    stop_and_wait(adapter, container).await;
+}
+
 pub async fn exit_of(watch: &mut Watch, container: ContainerId) -> Exit {
     loop {
         match tokio::time::timeout(Duration::from_secs(120), watch.notices.next()).await.unwrap().unwrap() {

@@ -9,7 +9,9 @@ use apportion_proto::{ExecutorCommand, Hello};
 use serde_json::{Value, json};
 use tonic::Code;
 
-use super::conformance::{Cluster, a_warm_container_is_told_whose_it_is, conforms};
+use super::conformance::{
+    Cluster, a_warm_container_is_told_whose_it_is, conforms, the_end_of_a_log_can_be_read,
+};
 use crate::support::docker::{FAKE_IMAGE, Network, docker};
 use crate::support::driver::{Driver, fake_command, hello};
 use crate::support::service::Service;
@@ -36,6 +38,7 @@ async fn it_conforms() {
     let Some(network) = Network::create() else { return };
     conforms(&network).await;
     a_warm_container_is_told_whose_it_is(&*network.open("warm").await).await;
+    the_end_of_a_log_can_be_read(&*network.open("logs").await).await;
     wait_until("no container is left, running or not", || network.list("--all").is_empty());
 }
 

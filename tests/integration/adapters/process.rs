@@ -43,7 +43,9 @@ impl Cluster for Machine {
 
 #[tokio::test]
 async fn it_conforms() {
-    conforms(&Machine(TempDir::new().unwrap())).await;
+    let machine = Machine(TempDir::new().unwrap());
+    conforms(&machine).await;
+    super::conformance::the_end_of_a_log_can_be_read(&*machine.open("logs").await).await;
 }
 
 #[tokio::test]

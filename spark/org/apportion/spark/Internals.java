@@ -83,7 +83,8 @@ final class Internals {
     try {
       field = owner.getDeclaredField(name);
     } catch (NoSuchFieldException e) {
-      field = owner.getDeclaredField(owner.getName().replace('.', '$') + "$$" + name);
+      // An object's class has a $ at its end already.
+      field = owner.getDeclaredField(owner.getName().replace('.', '$').replaceAll("\\$$", "") + "$$" + name);
     }
     field.setAccessible(true);
     return field;
