@@ -12,4 +12,5 @@ with SparkContext() as sc:
     totals = {sums.sum()}
     while "JOB_INPUT" in os.environ and not os.path.getsize(os.environ["JOB_INPUT"]):
         totals.add(sums.sum())
-    print("REPORT total", *totals)
+    # In one write, or a line of Spark's log may come in the middle of it.
+    os.write(1, f"REPORT total {' '.join(map(str, totals))}\n".encode())
