@@ -7,6 +7,7 @@ mod exit;
 pub mod external;
 mod in_image;
 pub mod kubernetes;
+mod log_end;
 mod names;
 pub mod noop;
 pub mod process;

@@ -11,6 +11,7 @@ use futures_util::{StreamExt, future, stream};
 
 use super::DockerAdapter;
 use crate::cluster::exit::{self, KILLED, TERMINATED};
+use crate::cluster::log_end::LogEnd;
 use crate::cluster::{AdapterError, Watch};
 
 /// Events are asked for from this long before the listing, in case the engine's clock is behind.
@@ -112,7 +113,12 @@ async fn inquest(adapter: DockerAdapter, id: ContainerId, code: Option<i32>, blo
         Some(code @ KILLED) if blow == Some(Blow::OutOfMemory) || state.oom_killed == Some(true) => {
             exit::over_memory_limit(code)
         }
-        Some(code) => exit::by_status(code, &adapter.tail(&name, LOG_LINES).await.unwrap_or_default()),
+        Some(code) => {
+            let mut last_words = LogEnd::default();
+            // The exit is reported with as much of them as can be read.
+            let _ = adapter.read_log(&name, LOG_LINES, &mut last_words).await;
+            exit::by_status(code, &last_words.into_text())
+        }
         None => Exit::new(ExitCause::Vanished, "the executor's container has been removed"),
     };
     // If this fails, the next listing finds it again.

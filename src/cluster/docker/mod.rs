@@ -3,7 +3,7 @@
 mod container;
 mod events;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 
 use anyhow::Context;
 use apportion_engine::reasons::LaunchError;
@@ -19,6 +19,7 @@ use futures_util::TryStreamExt;
 use tokio::io::AsyncWriteExt;
 
 use super::in_image::STOP_GRACE_SECONDS;
+use super::log_end::LogEnd;
 use super::names::Names;
 use super::{Adapter, AdapterError, ContainerSpec, Stopping, Watch, unknown, warm};
 use crate::config::Docker;
@@ -118,15 +119,15 @@ impl DockerAdapter {
         }
     }
 
-    async fn tail(&self, name: &str, lines: u32) -> Result<String, Error> {
+    /// If the stream breaks, `end` has what came before.
+    async fn read_log(&self, name: &str, lines: u32, end: &mut LogEnd) -> Result<(), Error> {
         let options =
             LogsOptions { stdout: true, stderr: true, tail: lines.to_string(), ..Default::default() };
-        let (mut output, mut tail) = (self.engine.logs(name, Some(options)), VecDeque::new());
+        let mut output = self.engine.logs(name, Some(options));
         while let Some(line) = output.try_next().await? {
-            tail.extend(line.into_bytes());
-            tail.drain(..tail.len().saturating_sub(super::LOG_BYTES));
+            end.push(line.as_ref());
         }
-        Ok(String::from_utf8_lossy(tail.make_contiguous()).into_owned())
+        Ok(())
     }
 
     fn filters(&self, app: Option<AppId>) -> HashMap<String, Vec<String>> {
@@ -187,9 +188,11 @@ impl Adapter for DockerAdapter {
     }
 
     async fn log(&self, container: ContainerId) -> anyhow::Result<Option<String>> {
-        match self.tail(&self.names.of(container), super::LOG_LINES).await {
+        let mut end = LogEnd::default();
+        match self.read_log(&self.names.of(container), super::LOG_LINES, &mut end).await {
+            Ok(()) => Ok(Some(end.into_text())),
             Err(error) if is_absent(&error) => Ok(None),
-            tail => Ok(Some(tail?)),
+            Err(error) => Err(error.into()),
         }
     }
 

@@ -5,7 +5,7 @@ mod pod;
 mod status;
 mod watch;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Context;
@@ -19,6 +19,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::OnceCell;
 
 use super::in_image::STOP_GRACE_SECONDS;
+use super::log_end::LogEnd;
 use super::names::Names;
 use super::{Adapter, AdapterError, ContainerSpec, Stopping, Watch, unknown, warm};
 use crate::config::Kubernetes;
@@ -237,10 +238,9 @@ impl Adapter for KubernetesAdapter {
 
 /// The API server's own limit would keep the start of a log.
 async fn end_of(log: impl AsyncRead) -> std::io::Result<String> {
-    let (mut log, mut end, mut chunk) = (std::pin::pin!(log), VecDeque::new(), vec![0; 1 << 16]);
+    let (mut log, mut end, mut chunk) = (std::pin::pin!(log), LogEnd::default(), vec![0; 1 << 16]);
     while let length @ 1.. = log.read(&mut chunk).await? {
-        end.extend(&chunk[..length]);
-        end.drain(..end.len().saturating_sub(super::LOG_BYTES));
+        end.push(&chunk[..length]);
     }
-    Ok(String::from_utf8_lossy(end.make_contiguous()).into_owned())
+    Ok(end.into_text())
 }
