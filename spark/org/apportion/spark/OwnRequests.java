@@ -2,6 +2,7 @@ package org.apportion.spark;
 
 import java.util.Map;
 import org.apache.spark.SparkContext;
+import org.apache.spark.resource.ResourceProfile;
 import org.apache.spark.scheduler.cluster.CoarseGrainedSchedulerBackend;
 import scala.Option;
 
@@ -12,6 +13,8 @@ import scala.Option;
 final class OwnRequests {
   private final SparkContext sc;
   private final CoarseGrainedSchedulerBackend backend;
+  /** The backend's own, which its lock guards. */
+  private final scala.collection.Map<ResourceProfile, Integer> backendTotals;
   private final Runnable onGoingAround;
 
   /** The backend's total for the default profile when it was last looked at, and one of ours that is on its way. */
@@ -23,10 +26,13 @@ final class OwnRequests {
   private boolean hasWarned;
 
   /** {@code onGoingAround} is called when the backend has a total that the coordinator will not follow at once. */
+  @SuppressWarnings("unchecked")
   OwnRequests(SparkContext sc, Runnable onGoingAround) {
     this.sc = sc;
     this.onGoingAround = onGoingAround;
     backend = (CoarseGrainedSchedulerBackend) sc.schedulerBackend();
+    backendTotals = (scala.collection.Map<ResourceProfile, Integer>)
+        Internals.get(backend, CoarseGrainedSchedulerBackend.class, "requestedTotalExecutorsPerResourceProfile");
   }
 
   synchronized void startFrom(int initialExecutors) {
@@ -64,14 +70,12 @@ final class OwnRequests {
   }
 
   private void look() {
-    Option<?> found;
+    Option<Integer> found;
     synchronized (backend) {
-      Object totals =
-          Internals.get(backend, CoarseGrainedSchedulerBackend.class, "requestedTotalExecutorsPerResourceProfile");
-      found = (Option<?>) Internals.call(totals, "get", sc.resourceProfileManager().defaultResourceProfile());
+      found = backendTotals.get(sc.resourceProfileManager().defaultResourceProfile());
     }
     int before = known;
-    known = found.isDefined() ? (Integer) found.get() : before;
+    known = found.isDefined() ? found.get() : before;
     if (known == before || Integer.valueOf(known).equals(ours) || sc.isStopped()) {
       return;
     }
