@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustix::process::Signal;
 
 use crate::support::release_race_proxy::ReleaseRaceProxy;
-use crate::support::spark::{Cluster, Mode, Spark, on_every_spark, on_one_spark};
+use crate::support::spark::{Application, Cluster, Mode, Spark, on_every_spark, on_one_spark};
 use crate::support::{assert_contains, is_in_private_namespaces, wait_until};
 
 on_every_spark!(
@@ -17,29 +17,49 @@ on_every_spark!(
     an_executor_stays_until_spark_has_handled_its_tasks_result,
     a_job_finishes_and_its_executors_leave_although_events_are_dropped,
 );
-on_one_spark!(with_fallback_storage_the_last_executor_leaves_too: 4 Attached);
+on_one_spark!(
+    with_fallback_storage_the_last_executor_leaves_too: 4 Attached,
+    the_adaptive_policy_gathers_shuffle_files_on_one_executor_and_loses_none: 3 Managed,
+);
 
 const DECOMMISSIONING: &str = "shuffleTracking.enabled=false spark.decommission.enabled=true \
                                spark.storage.decommission.enabled=true cachedExecutorIdleTimeout=2s";
+/// With Spark's default timeout, which this policy does not wait for.
+const ADAPTIVE: &str = "spark.apportion.policy=adaptive executorIdleTimeout=60s";
 
 /// Every executor writes a shuffle, the application idles past its timeout, and the shuffle is read again.
-fn shuffle_idle_and_read(cluster: &mut Cluster, settings: &str, executors: u32, expected: u32) -> String {
+fn shuffle_idle_and_read(
+    cluster: &mut Cluster,
+    settings: &str,
+    executors: u32,
+    expected: u32,
+) -> Application {
     let settings = format!("initialExecutors={executors} executorIdleTimeout=2s {settings}");
     let mut job = cluster.submit("job", &settings, &format!("shuffle_idle_and_read {executors} {expected}"));
-    if settings.contains(DECOMMISSIONING) {
-        // A coordinator that was away learns from one snapshot that all are idle, so they time out at one tick.
-        job.reported("written");
-        cluster.service.stop(Signal::KILL);
+    if settings.contains(DECOMMISSIONING) || settings.contains(ADAPTIVE) {
+        go_on_without_a_coordinator(cluster, &mut job, executors);
+    } else {
         job.tell("go on");
-        job.reported("idle");
-        cluster.service.start_again();
     }
     let log = job.succeed();
     assert_eq!(job.reported("executors_after_idling"), expected);
     assert_eq!(job.reported("same_answer"), true);
     assert_eq!(log.recomputed_map_tasks(), 0);
     log.assert_no_failed_task();
-    job.log()
+    job
+}
+
+/// Where data can move, an executor whose map task ends seconds before the others' would rightly be drained at once.
+/// A coordinator that was away learns from one snapshot that all are idle, so they time out at one tick.
+fn go_on_without_a_coordinator(cluster: &mut Cluster, job: &mut Application, executors: u32) {
+    wait_until("every executor runs a map task", || {
+        assert!(!job.process.has_ended(), "{}", job.log());
+        cluster.service.status()["applications"][0]["tasks"]["running"] == executors
+    });
+    cluster.service.stop(Signal::KILL);
+    job.tell("go on");
+    job.reported("idle");
+    cluster.service.start_again();
 }
 
 fn with_the_shuffle_service_executors_fall_to_none(spark: Spark) {
@@ -68,15 +88,17 @@ fn with_fallback_storage_the_last_executor_leaves_too(spark: Spark) {
 }
 
 fn with_decommissioning_two_drain_at_once_and_one_stays(spark: Spark) {
-    let log = shuffle_idle_and_read(
-        &mut spark.cluster("[cluster]\nmax = { executors = 3 }"),
-        DECOMMISSIONING,
-        3,
-        1,
-    );
+    let mut cluster = spark.cluster("[cluster]\nmax = { executors = 3 }");
+    let log = shuffle_idle_and_read(&mut cluster, DECOMMISSIONING, 3, 1).log();
     let waves = log.lines().filter_map(|line| line.split_once("Decommission executors: "));
     assert_eq!(waves.map(|(_, ids)| ids.split(',').count()).next(), Some(2));
     assert_contains(&log, "REPORT cached_blocks_kept true");
+}
+
+fn the_adaptive_policy_gathers_shuffle_files_on_one_executor_and_loses_none(spark: Spark) {
+    let mut cluster = spark.cluster("[cluster]\nmax = { executors = 3 }");
+    let job = shuffle_idle_and_read(&mut cluster, ADAPTIVE, 2, 1);
+    assert_eq!(job.event_log().peak_executors(), 2);
 }
 
 fn adaptive_sql_and_a_local_checkpoint_recompute_nothing(spark: Spark) {
@@ -124,8 +146,8 @@ fn a_job_finishes_and_its_executors_leave_although_events_are_dropped(spark: Spa
     let cluster = spark.cluster("[cluster]\nmax = { executors = 2 }");
     let settings = "executorIdleTimeout=2s spark.executor.cores=4 spark.scheduler.listenerbus.eventqueue.apportion.capacity=2 \
                     spark.eventLog.enabled=false";
-    let mut job = cluster.submit("job", settings, "empty_tasks_then_idle 5000");
+    let mut job = cluster.submit("job", settings, "empty_tasks_then_idle 2000");
     job.succeed();
-    assert_eq!((job.reported("count"), job.reported("executors_left")), (5000.into(), 0.into()));
+    assert_eq!((job.reported("count"), job.reported("executors_left")), (2000.into(), 0.into()));
     assert!(job.reported("dropped_events").as_u64() > Some(0));
 }

@@ -1,4 +1,4 @@
-//! Class-data sharing, warm pools and the adaptive policy, on real Spark.
+//! Class-data sharing and warm pools, on real Spark.
 
 use std::fs;
 
@@ -45,17 +45,4 @@ fn warm_executors_serve_a_matching_application_and_give_way_to_another(spark: Sp
     job.succeed().assert_no_failed_task();
 }
 
-fn the_adaptive_policy_gathers_shuffle_files_on_one_executor_and_loses_none(spark: Spark) {
-    let cluster = spark.cluster("[cluster]\nmax = { executors = 3 }");
-    let mut job = cluster.submit("a", "spark.apportion.policy=adaptive", "shuffle_idle_and_read 2 1");
-    assert_eq!(job.reported("executors_after_idling"), 1);
-    assert_eq!(job.reported("same_answer"), true);
-    let events = job.succeed();
-    events.assert_no_failed_task();
-    assert_eq!((events.peak_executors(), events.recomputed_map_tasks()), (2, 0));
-}
-
-on_every_spark!(
-    warm_executors_serve_a_matching_application_and_give_way_to_another,
-    the_adaptive_policy_gathers_shuffle_files_on_one_executor_and_loses_none,
-);
+on_every_spark!(warm_executors_serve_a_matching_application_and_give_way_to_another);

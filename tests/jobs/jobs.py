@@ -63,6 +63,8 @@ def on_distinct_executors(count):
     def meet():
         open(os.path.join(folder, str(TaskContext.get().partitionId())), "w").close()
         wait_until(lambda: len(os.listdir(folder)) >= count)
+        if len(os.listdir(folder)) < count:
+            raise TimeoutError(f"{count} tasks never ran at once")
 
     return meet
 
@@ -146,23 +148,22 @@ def try_settings(cases_file):
 def shuffle_idle_and_read(count, expected):
     count, expected = int(count), int(expected)
     with SparkContext() as sc:
-        meet = on_distinct_executors(count)
-        cached = sc.parallelize(range(count), count).map(lambda n: meet() or n)
+        meet, meet_again = on_distinct_executors(count), on_distinct_executors(count)
+        orders = os.environ["JOB_INPUT"]
+
+        def when_told(number):
+            meet()
+            wait_until(lambda: os.path.getsize(orders))
+            return number
+
+        cached = sc.parallelize(range(count), count).map(when_told)
         migrates = sc.getConf().get("spark.decommission.enabled") == "true"
         if migrates:
             cached.cache()
         pairs = cached.flatMap(lambda n: [(key, n + key) for key in range(100)])
         sums = pairs.reduceByKey(lambda a, b: a + b, count)
-        meet_again, hold = on_distinct_executors(count), on_distinct_executors(count)
         before = sorted(sums.mapPartitions(lambda rows: meet_again() or list(rows)).collect())
-        if migrates:
-            # All of them are busy until the test says otherwise.
-            orders = os.environ["JOB_INPUT"]
-            report(written=True)
-            sc.parallelize(range(count), count).foreach(
-                lambda _: hold() or wait_until(lambda: os.path.getsize(orders))
-            )
-            report(idle=True)
+        report(idle=True)
 
         executors_once_idle(sc, expected)
         time.sleep(5)  # Two more idle timeouts, in which no further executor may leave.
