@@ -22,13 +22,8 @@ tenant = "etl"
 const PLUGIN: &str = "spark.plugins.defaultList org.apportion.spark.ApportionPlugin";
 
 fn build_job(cluster: &Cluster) {
-    let (home, jars) = (cluster.service.home(), cluster.spark.home.join("jars/*"));
-    run(Command::new("javac")
-        .args(["-proc:none", "-d", ".", "-cp"])
-        .arg(jars)
-        .arg(in_repository("tests/jobs/Sleep.java"))
-        .current_dir(home));
-    run(Command::new("jar").args(["cf", "job.jar", "Sleep.class"]).current_dir(home));
+    let classes = cluster.compile(&[in_repository("tests/jobs/Sleep.java")], "classes");
+    run(Command::new("jar").args(["cf", "job.jar", "-C", &classes, "."]).current_dir(cluster.service.home()));
 }
 
 /// As a launcher would, with nothing of ours among its arguments.

@@ -110,16 +110,17 @@ impl Run {
     }
 }
 
-fn standalone_cases(classes: &str) -> [Case; 4] {
+fn standalone_cases() -> [Case; 4] {
     let waits = format!("scheduler.minRegisteredResourcesRatio=1 {PATIENT}");
-    let own_plugin = format!("plugins=OwnPlugin executor.extraClassPath={classes}");
     let dynamic = "dynamicAllocation.enabled=true dynamicAllocation.shuffleTracking.enabled=true";
     let heartbeats =
         "executor.heartbeatInterval=1s storage.blockManagerHeartbeatTimeoutMs=15s network.timeoutInterval=1s";
     [
         case(
             "own_plugin_and_barrier_in_sql",
-            &format!("executor.instances=2 executor.cores=2 cores.max=4 task.cpus=2 {waits} {own_plugin}"),
+            &format!(
+                "executor.instances=2 executor.cores=2 cores.max=4 task.cpus=2 {waits} plugins=OwnPlugin"
+            ),
             json!({ "executors": 2, "parallelism": 4, "plugin": "loaded", "rows": 30 }),
         ),
         case("backlog", &format!("{dynamic} cores.max=1"), json!(12)),
@@ -135,8 +136,10 @@ fn standalone_cases(classes: &str) -> [Case; 4] {
 fn jobs_go_as_on_a_standalone_master(spark: Spark) {
     let mut cluster = Spark { mode: Mode::Attached, ..spark.clone() }.cluster("");
     let classes = cluster.compile(&[in_repository("tests/jobs/OwnPlugin.java")], "classes");
-    let cases = standalone_cases(&classes);
-    let settings = format!("enabled=false spark.executor.cores=1 spark.driver.extraClassPath={classes}");
+    let cases = standalone_cases();
+    let settings = format!(
+        "enabled=false spark.executor.cores=1 spark.driver.extraClassPath={classes} spark.executor.extraClassPath={classes}"
+    );
     let stock = Run::new(&cluster, "stock", &mut cluster.stock_command("stock", &settings), &cases);
     assert_eq!((stock.exit_status, stock.outcomes[3].failed_tasks.len()), (Some(1), 2));
 

@@ -1,10 +1,12 @@
 //! Real Spark applications under a real coordinator.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Write;
 use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
+use std::sync::OnceLock;
 
 use serde_json::Value;
 
@@ -33,11 +35,13 @@ pub enum Mode {
 pub struct Spark {
     pub home: PathBuf,
     pub mode: Mode,
+    pub major_version: u32,
 }
 
 impl Spark {
     pub fn find(major_version: u32, mode: Mode) -> Option<Self> {
-        Some(Self { home: provided(&format!("APPORTION_TEST_SPARK_{major_version}"))?.into(), mode })
+        let home = provided(&format!("APPORTION_TEST_SPARK_{major_version}"))?.into();
+        Some(Self { home, mode, major_version })
     }
 
     /// The interpreter of the environment that pip installed this Spark in.
@@ -48,6 +52,25 @@ impl Spark {
     pub fn environment<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         let python = if IS_BENCHMARK { self.python() } else { in_repository("tests/jobs/python") };
         command.env("SPARK_HOME", &self.home).env("SPARK_LOCAL_IP", "127.0.0.1").env("PYSPARK_PYTHON", python)
+    }
+
+    /// With a `*`, as on a class path.
+    pub fn jars(&self) -> String {
+        self.home.join("jars/*").display().to_string()
+    }
+
+    /// The JVM option that maps the coordinator's archive of Spark's classes, and so starts sooner.
+    /// It works only if [`Spark::jars`] come first on the class path.
+    pub fn archive_option(&self) -> &'static str {
+        static OPTIONS: [OnceLock<String>; 2] = [const { OnceLock::new() }; 2];
+        if IS_BENCHMARK {
+            return "";
+        }
+        OPTIONS[self.major_version as usize - 3].get_or_init(|| {
+            let managed = Self { mode: Mode::Managed, ..self.clone() };
+            let archive = managed.cluster_that_knows_spark("").wait_for_class_data();
+            format!("-XX:SharedArchiveFile={}", archive.display())
+        })
     }
 
     /// Starts a coordinator with this configuration, and in attached mode a cluster.
@@ -66,7 +89,13 @@ impl Spark {
     }
 
     fn cluster_around(&self, service: Service, daemon_options: &str) -> Cluster {
-        let mut cluster = Cluster { daemons: Vec::new(), master: None, spark: self.clone(), service };
+        let mut cluster = Cluster {
+            daemons: Vec::new(),
+            master: None,
+            has_stock_executors: self.mode == Mode::Attached,
+            spark: self.clone(),
+            service,
+        };
         if self.mode == Mode::Attached {
             let port = free_port();
             let master = format!("spark://127.0.0.1:{port}");
@@ -88,19 +117,21 @@ impl Spark {
 pub struct Cluster {
     daemons: Vec<Running>,
     pub master: Option<String>,
+    /// Whether some are started by Spark itself. The coordinator's get the archive of classes from the coordinator.
+    pub has_stock_executors: bool,
     pub spark: Spark,
     pub service: Service,
 }
 
 impl Cluster {
-    /// For a coordinator that knows Spark.
-    pub fn wait_for_class_data(&self) {
+    /// For a coordinator that knows Spark. Returns the archive, at a path that outlasts the coordinator's home.
+    pub fn wait_for_class_data(&self) -> PathBuf {
         let folder = wait_for_within(900, "the coordinator has seen to the archive", || {
             let log = self.service.log();
             assert!(!log.contains("without class-data sharing"), "{log}");
             Some(PathBuf::from(log.split_once("classes are archived folder=")?.1.lines().next()?))
         });
-        assert!(folder.join("executor.jsa").exists());
+        folder.join("executor.jsa").canonicalize().unwrap()
     }
 
     pub fn start_daemon(&mut self, options: &str, class_and_arguments: &str) {
@@ -109,9 +140,10 @@ impl Cluster {
         self.spark
             .environment(&mut command)
             .args(format!("org.apache.spark.deploy.{class_and_arguments}").split(' '));
-        command.env(
+        let archive = self.spark.archive_option();
+        command.env("SPARK_DAEMON_CLASSPATH", self.spark.jars()).env(
             "SPARK_DAEMON_JAVA_OPTS",
-            format!("{QUICK_JVM} -Dspark.master.rest.enabled=false {options}"),
+            format!("{QUICK_JVM} {archive} -Dspark.master.rest.enabled=false {options}"),
         );
         command.env("SPARK_LOCAL_DIRS", self.service.home()).current_dir(self.service.home());
         self.daemons.push(Running(command.stdout(Stdio::null()).stderr(log).spawn().unwrap()));
@@ -128,21 +160,32 @@ impl Cluster {
              spark.eventLog.dir={} spark.locality.wait=0",
             events.display()
         );
-        let full = |pair: &str| {
-            if pair.starts_with("spark.") {
-                pair.to_owned()
-            } else {
-                format!("spark.dynamicAllocation.{pair}")
+        let mut conf = BTreeMap::from([
+            ("spark.driver.defaultJavaOptions".to_owned(), QUICK_DRIVER.to_owned()),
+            ("spark.executor.defaultJavaOptions".to_owned(), QUICK_JVM.to_owned()),
+        ]);
+        conf.extend(self.master.clone().map(|master| ("spark.master".to_owned(), master)));
+        for pair in common.split_whitespace().chain(settings.split_whitespace()) {
+            let (key, value) = pair.split_once('=').unwrap();
+            let prefix = if key.starts_with("spark.") { "" } else { "spark.dynamicAllocation." };
+            conf.insert(format!("{prefix}{key}"), value.to_owned());
+        }
+        if !IS_BENCHMARK {
+            self.use_archive(&mut conf, "driver");
+            if self.has_stock_executors {
+                self.use_archive(&mut conf, "executor");
             }
-        };
-        let quick = [("driver", QUICK_DRIVER), ("executor", QUICK_JVM)]
-            .map(|(role, options)| format!("spark.{role}.defaultJavaOptions={options}"));
-        let master = self.master.iter().map(|master| format!("spark.master={master}"));
-        let pairs = quick
-            .into_iter()
-            .chain(master)
-            .chain(common.split_whitespace().chain(settings.split_whitespace()).map(full));
-        pairs.flat_map(|pair| ["--conf".to_owned(), pair]).collect()
+        }
+        conf.iter().flat_map(|(key, value)| ["--conf".to_owned(), format!("{key}={value}")]).collect()
+    }
+
+    fn use_archive(&self, conf: &mut BTreeMap<String, String>, role: &str) {
+        let options = conf.get_mut(&format!("spark.{role}.defaultJavaOptions")).unwrap();
+        *options = format!("{options} {}", self.spark.archive_option());
+        let jars = self.spark.jars();
+        conf.entry(format!("spark.{role}.extraClassPath"))
+            .and_modify(|own| *own = format!("{jars}:{own}"))
+            .or_insert(jars);
     }
 
     /// `apportion submit`, up to the application's file.
@@ -167,7 +210,7 @@ impl Cluster {
     pub fn compile(&self, sources: &[PathBuf], folder: &str) -> String {
         let classes = self.service.path(folder);
         let mut javac = Command::new("javac");
-        javac.args(["-J-XX:TieredStopAtLevel=1", "-proc:none", "-cp"]).arg(self.spark.home.join("jars/*"));
+        javac.args(["-J-XX:TieredStopAtLevel=1", "-proc:none", "-cp"]).arg(self.spark.jars());
         run(javac.arg("-d").arg(&classes).args(sources));
         classes.display().to_string()
     }

@@ -16,7 +16,8 @@ pub struct Yarn {
 
 impl Yarn {
     pub fn start(spark: Spark, config: &str) -> Self {
-        let cluster = Spark { mode: Mode::Managed, ..spark }.cluster(config);
+        let mut cluster = Spark { mode: Mode::Managed, ..spark }.cluster(config);
+        cluster.has_stock_executors = true;
         let sources =
             fs::read_dir(in_repository("tests/yarn/local")).unwrap().map(|file| file.unwrap().path());
         Self { classes: cluster.compile(&sources.collect::<Vec<_>>(), "hadoop"), cluster }
@@ -24,16 +25,16 @@ impl Yarn {
 
     /// spark-submit, up to the application's file. Applications of different names share no ResourceManager.
     pub fn command(&self, name: &str, settings: &str) -> Command {
-        let (home, jars) = (self.cluster.service.home().display(), self.cluster.spark.home.join("jars/*"));
+        let (home, jars) = (self.cluster.service.home().display(), self.cluster.spark.jars());
         let settings = format!(
             "spark.master=yarn spark.hadoop.yarn.ipc.rpc.class=localyarn.LocalRpc \
              spark.hadoop.localyarn.state={home}/{name}-yarn spark.yarn.stagingDir=file://{home}/staging \
-             spark.yarn.jars=local:{} {settings}",
-            jars.display()
+             spark.yarn.jars=local:{jars} {settings}"
         );
         let mut command = self.cluster.stock_command(name, &settings);
         command.env("HADOOP_CONF_DIR", &self.classes);
-        command.args(["--conf", &format!("spark.yarn.am.extraJavaOptions={QUICK_JVM}")]);
+        let archive = self.cluster.spark.archive_option();
+        command.args(["--conf", &format!("spark.yarn.am.extraJavaOptions={QUICK_JVM} {archive}")]);
         command
     }
 
