@@ -13,7 +13,9 @@ import org.apache.spark.api.plugin.PluginContext;
 final class Entry implements DriverPlugin {
   private static final String WAIT = "spark.apportion.waitTimeout";
   private static final String AM_WAIT = "spark.yarn.am.waitTime";
-  private static final long MARGIN_MS = 2000;
+  /** For the driver to fail and log its error, on a busy node too. */
+  private static final long MARGIN_MS = 10_000;
+  private static final long LEAST_WAIT_MS = 2000;
 
   private DriverPlugin chosen = new DriverPlugin() {};
 
@@ -54,7 +56,7 @@ final class Entry implements DriverPlugin {
     if (left / 1000 >= sc.conf().getTimeAsSeconds(WAIT, "5min")) {
       return false;
     }
-    settings.put(WAIT, Math.max(left, MARGIN_MS) + "ms");
+    settings.put(WAIT, Math.max(left, LEAST_WAIT_MS) + "ms");
     return true;
   }
 
