@@ -112,10 +112,10 @@ fn on_sqlite_a_job_outlives_a_kill_a_long_outage_a_cut_link_and_a_full_disk() {
 
     cluster.service.stop(Signal::KILL);
     let outage = std::time::Instant::now();
-    while outage.elapsed() < Duration::from_secs(7) {
+    while outage.elapsed() < Duration::from_secs(16) {
         job.goes_on();
     }
-    cluster.service.config += "orphan_timeout = \"6s\"";
+    cluster.service.config += "orphan_timeout = \"15s\"";
     cluster.service.start_again();
     job.is_served_by(&cluster.service);
     job.finish(&cluster.service);

@@ -27,14 +27,22 @@ fn build_job(cluster: &Cluster) {
 }
 
 /// As a launcher would, with nothing of ours among its arguments.
-fn launch(cluster: &Cluster, name: &str, defaults: &str) {
+fn launch(cluster: &Cluster, name: &str, defaults: &str, executors: u32) {
     fs::write(cluster.service.path("spark-defaults.conf"), defaults).unwrap();
     let mut submit = Command::new(env!("CARGO_BIN_EXE_apportion-spark-submit"));
     cluster.spark.environment(&mut submit).env("SPARK_CONF_DIR", cluster.service.home());
     submit
         .args(cluster.options(name, "maxExecutors=3 spark.executor.cores=1"))
         .current_dir(cluster.service.home());
-    run(submit.args(["--deploy-mode", "cluster", "--class", "Sleep", "job.jar", "24"]));
+    run(submit.args([
+        "--deploy-mode",
+        "cluster",
+        "--class",
+        "Sleep",
+        "job.jar",
+        "24",
+        &executors.to_string(),
+    ]));
 }
 
 fn event_log_at_its_end(cluster: &Cluster, name: &str) -> (EventLog, String) {
@@ -61,7 +69,7 @@ fn a_cluster_mode_job_keeps_to_its_cap_until_the_plugin_is_taken_out() {
          spark.apportion.token.file {home}/token\nspark.apportion.cluster east\n"
     );
 
-    launch(&cluster, "capped", &format!("{PLUGIN}\n{rest}"));
+    launch(&cluster, "capped", &format!("{PLUGIN}\n{rest}"), 2);
     wait_until("it is charged two executors and its driver", || {
         let status = service.status();
         let used = &status["tenants"][0]["used"];
@@ -75,6 +83,6 @@ fn a_cluster_mode_job_keeps_to_its_cap_until_the_plugin_is_taken_out() {
 
     let admitted = || service.log().matches("application admitted").count();
     let before = admitted();
-    launch(&cluster, "stock", &rest);
+    launch(&cluster, "stock", &rest, 3);
     assert_eq!((event_log_at_its_end(&cluster, "stock").0.peak_executors(), admitted()), (3, before));
 }

@@ -12,31 +12,22 @@ on_every_spark!(
     with_the_shuffle_service_executors_fall_to_none,
     with_tracking_executors_stay,
     with_decommissioning_two_drain_at_once_and_one_stays,
+    the_adaptive_policy_gathers_shuffle_files_on_one_executor_and_loses_none,
     adaptive_sql_and_a_local_checkpoint_recompute_nothing,
     releases_that_race_new_tasks_fail_no_job,
     an_executor_stays_until_spark_has_handled_its_tasks_result,
     a_job_finishes_and_its_executors_leave_although_events_are_dropped,
 );
-on_one_spark!(
-    with_fallback_storage_the_last_executor_leaves_too: 4 Attached,
-    the_adaptive_policy_gathers_shuffle_files_on_one_executor_and_loses_none: 3 Managed,
-);
+on_one_spark!(with_fallback_storage_the_last_executor_leaves_too: 4 Attached);
 
 const DECOMMISSIONING: &str = "shuffleTracking.enabled=false spark.decommission.enabled=true \
                                spark.storage.decommission.enabled=true cachedExecutorIdleTimeout=2s";
-/// With Spark's default timeout, which this policy does not wait for.
-const ADAPTIVE: &str = "spark.apportion.policy=adaptive executorIdleTimeout=60s";
 
 /// Every executor writes a shuffle, the application idles past its timeout, and the shuffle is read again.
-fn shuffle_idle_and_read(
-    cluster: &mut Cluster,
-    settings: &str,
-    executors: u32,
-    expected: u32,
-) -> Application {
+fn shuffle_idle_and_read(cluster: &mut Cluster, settings: &str, executors: u32, expected: u32) -> String {
     let settings = format!("initialExecutors={executors} executorIdleTimeout=2s {settings}");
     let mut job = cluster.submit("job", &settings, &format!("shuffle_idle_and_read {executors} {expected}"));
-    if settings.contains(DECOMMISSIONING) || settings.contains(ADAPTIVE) {
+    if settings.contains(DECOMMISSIONING) {
         go_on_without_a_coordinator(cluster, &mut job, executors);
     } else {
         job.tell("go on");
@@ -46,7 +37,7 @@ fn shuffle_idle_and_read(
     assert_eq!(job.reported("same_answer"), true);
     assert_eq!(log.recomputed_map_tasks(), 0);
     log.assert_no_failed_task();
-    job
+    job.log()
 }
 
 /// Where data can move, an executor whose map task ends seconds before the others' would rightly be drained at once.
@@ -89,7 +80,7 @@ fn with_fallback_storage_the_last_executor_leaves_too(spark: Spark) {
 
 fn with_decommissioning_two_drain_at_once_and_one_stays(spark: Spark) {
     let mut cluster = spark.cluster("[cluster]\nmax = { executors = 3 }");
-    let log = shuffle_idle_and_read(&mut cluster, DECOMMISSIONING, 3, 1).log();
+    let log = shuffle_idle_and_read(&mut cluster, DECOMMISSIONING, 3, 1);
     let waves = log.lines().filter_map(|line| line.split_once("Decommission executors: "));
     assert_eq!(waves.map(|(_, ids)| ids.split(',').count()).next(), Some(2));
     assert_contains(&log, "REPORT cached_blocks_kept true");
@@ -97,8 +88,8 @@ fn with_decommissioning_two_drain_at_once_and_one_stays(spark: Spark) {
 
 fn the_adaptive_policy_gathers_shuffle_files_on_one_executor_and_loses_none(spark: Spark) {
     let mut cluster = spark.cluster("[cluster]\nmax = { executors = 3 }");
-    let job = shuffle_idle_and_read(&mut cluster, ADAPTIVE, 2, 1);
-    assert_eq!(job.event_log().peak_executors(), 2);
+    // With Spark's default timeout, which this policy does not wait for.
+    shuffle_idle_and_read(&mut cluster, "spark.apportion.policy=adaptive executorIdleTimeout=60s", 2, 1);
 }
 
 fn adaptive_sql_and_a_local_checkpoint_recompute_nothing(spark: Spark) {

@@ -22,7 +22,7 @@ fn a_notebook_gets_its_guarantee_from_a_batch_and_gives_it_back(mode: Mode) {
     let Some(spark) = Spark::find(4, mode) else { return };
     let cluster = spark.cluster(NOTEBOOKS);
     let mut batch =
-        cluster.submit("batch", "spark.apportion.tenant=batch spark.task.maxFailures=1", "sleep_when_told");
+        cluster.submit("batch", "spark.apportion.tenant=batch spark.task.maxFailures=1", "slow_until_told");
     let mut notebook = cluster.submit(
         "notebook",
         "spark.apportion.tenant=notebooks executorIdleTimeout=2s",
@@ -35,7 +35,6 @@ fn a_notebook_gets_its_guarantee_from_a_batch_and_gives_it_back(mode: Mode) {
         });
     };
     notebook.reported("ready");
-    batch.tell("seconds 100 2");
     wait_within_the_cap("the batch holds all four", &mut || {
         count(&cluster.service, "batch", "tasks", "running") == 4
     });

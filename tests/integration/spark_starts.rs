@@ -38,8 +38,10 @@ fn warm_executors_serve_a_matching_application_and_give_way_to_another(spark: Sp
     wait_until("the pool is full again", || warm_executors(service) == 2);
     let mut job = cluster.submit("other", "spark.executor.extraJavaOptions=-Dcolour=red", "busy");
     job.reported("busy");
-    let cold = service.executor_processes();
-    assert!(!cold.is_empty() && cold.iter().all(archived), "{cold:?} share no classes");
+    wait_until("its executors have mapped the archive", || {
+        let cold = service.executor_processes();
+        !cold.is_empty() && cold.iter().all(archived)
+    });
     assert_contains(&service.log(), "the JVM options");
     job.tell("go");
     job.succeed().assert_no_failed_task();

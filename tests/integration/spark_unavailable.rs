@@ -77,7 +77,7 @@ fn fail_ends_a_job_that_has_no_executor_in_either_mode() {
         let mut cluster = spark.cluster("");
         let mut job = cluster.submit(
             "job",
-            &format!("{QUICKLY} spark.apportion.onUnavailable=fail"),
+            "spark.apportion.onUnavailable=fail spark.apportion.connectTimeout=5s",
             "sleep_when_told",
         );
         job.reported("ready");

@@ -61,9 +61,11 @@ def on_distinct_executors(count):
     os.mkdir(folder)
 
     def meet():
-        open(os.path.join(folder, str(TaskContext.get().partitionId())), "w").close()
+        marker = os.path.join(folder, str(TaskContext.get().partitionId()))
+        open(marker, "w").close()
         wait_until(lambda: len(os.listdir(folder)) >= count)
         if len(os.listdir(folder)) < count:
+            os.remove(marker)  # Or the next task would take this one for running.
             raise TimeoutError(f"{count} tasks never ran at once")
 
     return meet
@@ -252,6 +254,13 @@ def sleep_when_told():
         start = time.perf_counter()
         sc.parallelize([float(seconds)] * int(tasks), int(tasks)).foreach(time.sleep)
         report(**{name: time.perf_counter() - start})
+
+
+def slow_until_told():
+    """Ten minutes' worth of tasks, which take no time once the test says so."""
+    inbox = os.environ["JOB_INPUT"]
+    with SparkContext() as sc:
+        sc.parallelize(range(200), 200).foreach(lambda _: time.sleep(0 if os.path.getsize(inbox) else 3))
 
 
 def tasks_that_end_when_told(count):

@@ -97,6 +97,8 @@ impl Spark {
             service,
         };
         if self.mode == Mode::Attached {
+            // Its first call takes minutes, in which a port might not stay free.
+            self.archive_option();
             let port = free_port();
             let master = format!("spark://127.0.0.1:{port}");
             cluster.start_daemon(
@@ -117,7 +119,7 @@ impl Spark {
 pub struct Cluster {
     daemons: Vec<Running>,
     pub master: Option<String>,
-    /// Whether some are started by Spark itself. The coordinator's get the archive of classes from the coordinator.
+    /// Whether Spark itself may start some. If not, it is left to the coordinator to give them the archive of classes.
     pub has_stock_executors: bool,
     pub spark: Spark,
     pub service: Service,
