@@ -128,7 +128,9 @@ fn a_stateful_stream_counts_right_under_preemption(spark: Spark) {
 }
 
 fn a_notebook_loses_its_cache_only_to_a_guarantee_and_is_told(spark: Spark) {
-    let cluster = spark.cluster(TENANTS);
+    // From the start, since a reload does not bring forward the deadline of a preemption that is under way.
+    let with_short_grace = |config: &str| config.replace("10min", "2s");
+    let cluster = spark.cluster(&with_short_grace(TENANTS));
     let service = &cluster.service;
     let settings = format!("initialExecutors=3 spark.executor.memory=600m {LOGS_BLOCKS}");
     let mut job = cluster.submit_real_work(&settings, "cached_notebook");
@@ -145,7 +147,7 @@ fn a_notebook_loses_its_cache_only_to_a_guarantee_and_is_told(spark: Spark) {
     assert_eq!(job.reported("kept_after_a_refusal"), true);
     assert!(!job.log().contains("the application loses"));
 
-    service.write_config(&guarantee_to_the_other_tenant(2).replace("10min", "2s"));
+    service.write_config(&with_short_grace(&guarantee_to_the_other_tenant(2)));
     service.signal(rustix::process::Signal::HUP);
     second.wait_for(1);
     wait_until("the driver is told", || job.log().contains("the application loses"));
